@@ -1,0 +1,60 @@
+//! What the core and the fence drivers say to each other.
+
+use serde::{Deserialize, Serialize};
+
+/// A power state that was read from a device.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Power {
+    On,
+    Off,
+    /// Transitional, paused, suspended, hibernated, mixed or unknown, in the device's words. Never a proof.
+    Other(String),
+}
+
+/// What tells one machine from another, as its agent or its device reports it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Identity {
+    pub uuid: Option<String>,
+    pub serial: Option<String>,
+    pub instance_id: Option<String>,
+}
+
+/// Whether a device belongs to the machine that the agent runs on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Belonging {
+    Matches,
+    /// The two report no identity of the same kind, as with a PDU.
+    Unknown,
+    /// With both identities, for the operator.
+    Mismatch(String),
+}
+
+/// One look at a level. For `all`, the power is on or off only if every device agrees, and the level matches only
+/// if every device does.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Reading {
+    pub power: Power,
+    pub belonging: Belonging,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Switch {
+    Off,
+    On,
+    /// Terminate the instance, or have its group do so.
+    Replace,
+}
+
+/// Why a device gave no reading, or did not end in the state that was asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+#[error("{cause}")]
+pub struct PowerError {
+    /// Holds no secret.
+    pub cause: String,
+    /// A command may have reached the device, and may still land until its deadline.
+    pub may_land: bool,
+}

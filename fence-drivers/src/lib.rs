@@ -1,0 +1,1 @@
+//! Reads and switches power, with a module for each kind of device.

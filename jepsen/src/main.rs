@@ -1,0 +1,3 @@
+//! The `picket-jepsen` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The gRPC and on-disk messages, and the mutual-TLS identities.

@@ -1,0 +1,1 @@
+//! Deterministic simulation and an exhaustive model of the core.
