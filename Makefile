@@ -1,0 +1,38 @@
+# `make test` is what CI runs. The lab needs root, so its runner goes through sudo for everyone else.
+
+CARGO ?= cargo
+CACHE := $(HOME)/.cache/picket
+BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+export PATH := $(CACHE)/venv/bin:$(CACHE)/kubernetes/bin:$(PATH):/usr/sbin:/sbin
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)")
+
+# Every file that is checked in or about to be, and the shell scripts among them, whatever they are called.
+FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard))
+SHELL_FILES = $(sort $(filter %.sh,$(FILES)) $(shell awk 'FNR == 1 { if (/^.!.*[\/ ](ba|da)?sh( |$$)/) print FILENAME; nextfile }' $(FILES) </dev/null))
+
+.PHONY: test setup lint unit binaries lab jepsen
+.NOTPARALLEL:
+
+test: setup lint unit lab
+
+setup:
+	.ci/setup
+
+lint: setup
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck $(SHELL_FILES)
+	ruff check --no-cache .
+	ruff format --no-cache --check .
+
+unit: setup
+	$(CARGO) test --locked --workspace
+
+binaries:
+	$(CARGO) build --locked --workspace --bins
+
+lab: setup binaries
+	$(AS_ROOT) $(BIN)/picket-jepsen run --suite ci
+
+jepsen: setup binaries
+	$(AS_ROOT) $(BIN)/picket-jepsen run --suite all
