@@ -1,6 +1,7 @@
 //! The spec: what the operator asks of a cluster.
 
 pub mod device;
+pub mod duration;
 
 use std::{collections::BTreeMap, time::Duration};
 
