@@ -3,4 +3,5 @@
 pub mod names;
 pub mod power;
 pub mod spec;
+pub mod text;
 pub mod time;

@@ -1,1 +1,16 @@
 //! The gRPC and on-disk messages, and the mutual-TLS identities.
+
+pub mod address;
+pub mod bundle;
+pub mod identity;
+pub mod pki;
+pub mod tls;
+
+/// The messages and services of the `picket.v1` package.
+#[allow(clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("picket.v1");
+}
+
+/// The encoded `FileDescriptorSet` of [`v1`], for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -102,7 +102,40 @@ pub struct NodeSpec {
     pub release: ReleaseMode,
     /// Refuse the Node's boot id as evidence for a release.
     pub strict: bool,
+    pub checks: Checks,
     pub fence: Vec<Level>,
+}
+
+/// What makes a node that still heartbeats *unhealthy*.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Checks {
+    /// The kubelet's health URL.
+    pub kubelet: Option<String>,
+    /// The container runtime's CRI socket.
+    pub runtime: Option<String>,
+    /// A folder to write in.
+    pub disk: Option<String>,
+    /// The plain name of a program in the agent's `--checks-dir`, so that a spec cannot run whatever it likes.
+    pub command: Option<String>,
+    /// Whether a NotReady Node counts.
+    pub node_ready: bool,
+    pub interval: Duration,
+    pub timeout: Duration,
+}
+
+impl Default for Checks {
+    fn default() -> Self {
+        Self {
+            kubelet: None,
+            runtime: None,
+            disk: None,
+            command: None,
+            node_ready: true,
+            interval: Duration::from_secs(5),
+            timeout: Duration::from_secs(5),
+        }
+    }
 }
 
 impl NodeSpec {

@@ -1,0 +1,167 @@
+//! A bundle: the folder that gives one program its identity and the coordinators' addresses.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use picket_core::{names::Name, text};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    address,
+    identity::{Identity, Role},
+    pki::Issued,
+};
+
+pub const MANIFEST: &str = "bundle.json";
+pub const CA: &str = "ca.pem";
+pub const CERT: &str = "cert.pem";
+pub const KEY: &str = "key.pem";
+
+const VERSION: u32 = 1;
+const MAX_FILE: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BundleError {
+    #[error("cannot read {path}: {cause}; name a folder that `picket init` or `picket issue` wrote")]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("cannot write {path}: {cause}")]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("{0} exists already, and is never overwritten: remove it, or choose another folder")]
+    Exists(PathBuf),
+    #[error("{path} is unusable: {why}")]
+    Invalid { path: PathBuf, why: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Coordinator {
+    pub name: Name,
+    /// Each is `HOST:PORT`. Any one that works is enough.
+    pub addresses: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bundle {
+    #[serde(skip)]
+    pub dir: PathBuf,
+    pub cluster: Name,
+    pub role: Role,
+    pub name: Name,
+    /// The founders, which form the cluster, and through which everyone else finds it.
+    pub coordinators: Vec<Coordinator>,
+    /// The own addresses of a coordinator that is not a founder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    body: T,
+}
+
+impl Bundle {
+    /// Reads the manifest. [`crate::tls::Credentials`] reads the rest.
+    pub fn load(dir: impl AsRef<Path>) -> Result<Self, BundleError> {
+        let path = dir.as_ref().join(MANIFEST);
+        let json = read_text(&path)?;
+        let invalid = |why: String| BundleError::Invalid { path: path.clone(), why };
+        let Versioned { version, body } =
+            serde_json::from_str::<Versioned<serde_json::Value>>(&json).map_err(|error| invalid(error.to_string()))?;
+        if version != VERSION {
+            return Err(invalid(format!("it has version {version}, and this Picket reads {VERSION}: upgrade Picket")));
+        }
+        let mut bundle: Self = serde_json::from_value(body).map_err(|error| invalid(error.to_string()))?;
+        bundle.dir = dir.as_ref().to_owned();
+        bundle.normalize().map_err(invalid)?;
+        Ok(bundle)
+    }
+
+    /// Brings the addresses to one form, and refuses a list of coordinators that cannot work.
+    pub fn normalize(&mut self) -> Result<(), String> {
+        if self.coordinators.is_empty() {
+            return Err("it lists no coordinator".into());
+        }
+        let mut names = BTreeSet::new();
+        for Coordinator { name, addresses } in &self.coordinators {
+            if addresses.is_empty() || !names.insert(name) {
+                return Err(format!("coordinator {name} must be listed once, with at least one address"));
+            }
+        }
+        let mut seen = BTreeSet::new();
+        for text in self.coordinators.iter_mut().flat_map(|c| &mut c.addresses).chain(&mut self.addresses) {
+            *text = address::normalize(text, address::COORDINATOR_PORT).map_err(|error| error.to_string())?;
+            if !seen.insert(text.clone()) {
+                return Err(format!("the address {text} is listed twice: give each coordinator its own"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity { cluster: self.cluster.clone(), role: self.role, name: self.name.clone() }
+    }
+
+    /// Whether this is one of the coordinators that form the cluster. A later one waits to be added.
+    pub fn is_founder(&self) -> bool {
+        self.role == Role::Coordinator && self.coordinators.iter().any(|founder| founder.name == self.name)
+    }
+
+    /// Where this coordinator is reached. Empty for the other roles.
+    pub fn own_addresses(&self) -> &[String] {
+        let own = self.coordinators.iter().find(|c| self.role == Role::Coordinator && c.name == self.name);
+        own.map_or(&self.addresses, |founder| &founder.addresses)
+    }
+
+    /// Makes the folder `self.dir`, which must not exist, or leaves nothing behind.
+    pub fn create(&self, issued: &Issued) -> Result<(), BundleError> {
+        let manifest = serde_json::to_string_pretty(&Versioned { version: VERSION, body: self })
+            .map_err(|error| BundleError::Write { path: self.dir.join(MANIFEST), cause: error.into() })?;
+        // The manifest goes last, so a folder that a crash cut short is not taken for a bundle.
+        create_folder(
+            &self.dir,
+            &[(CA, &issued.ca), (CERT, &issued.cert), (KEY, &issued.key), (MANIFEST, &(manifest + "\n"))],
+        )
+    }
+}
+
+/// Makes a new private folder of private files, or leaves nothing behind.
+pub fn create_folder(dir: &Path, files: &[(&str, &str)]) -> Result<(), BundleError> {
+    let failed = |cause| BundleError::Write { path: dir.to_owned(), cause };
+    let mut builder = fs::DirBuilder::new();
+    builder.mode(0o700);
+    if let Some(parent) = dir.parent() {
+        builder.recursive(true).create(parent).map_err(failed)?;
+    }
+    builder.recursive(false).create(dir).map_err(|cause| match cause.kind() {
+        io::ErrorKind::AlreadyExists => BundleError::Exists(dir.to_owned()),
+        _ => failed(cause),
+    })?;
+    let written = files.iter().try_for_each(|(name, text)| {
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(dir.join(name))?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()
+    });
+    written.and_then(|()| File::open(dir)?.sync_all()).map_err(|cause| {
+        let _ = fs::remove_dir_all(dir);
+        failed(cause)
+    })
+}
+
+/// Reads a file of up to 1 MiB, however an editor encoded it.
+pub fn read_text(path: &Path) -> Result<String, BundleError> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|cause| BundleError::Read { path: path.to_owned(), cause })?;
+    let invalid = |why| BundleError::Invalid { path: path.to_owned(), why };
+    if bytes.len() as u64 > MAX_FILE {
+        return Err(invalid("it is larger than 1 MiB".into()));
+    }
+    text::decode(&bytes).map_err(|error| invalid(error.to_string()))
+}

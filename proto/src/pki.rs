@@ -1,0 +1,180 @@
+//! The certificate authority, Picket's own or the operator's, and the certificates that it issues.
+
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use picket_core::names::Name;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData, SanType, SerialNumber, SubjectPublicKeyInfo,
+};
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
+
+use crate::{
+    address,
+    bundle::{Bundle, BundleError},
+    identity::{self, Identity, Role},
+};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// Certificates start this long ago, so that a clock that is behind, or set to the wrong time zone, accepts them.
+pub const BACKDATE: Duration = DAY.saturating_mul(2);
+/// How long a certificate lasts unless asked otherwise. None outlasts its CA.
+pub const LIFETIME: Duration = DAY.saturating_mul(3650);
+const CA_LIFETIME: Duration = LIFETIME.saturating_mul(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum PkiError {
+    #[error("the CA's key is not an unencrypted ECDSA, Ed25519 or RSA key in PEM form: convert it with `openssl pkey`")]
+    Key,
+    #[error("the CA's certificate file holds no PEM certificate that matches the CA's key")]
+    Mismatch,
+    #[error("the CA's certificate may not sign others: it needs basicConstraints CA:TRUE and keyUsage keyCertSign")]
+    NotCa,
+    #[error("the CA's certificate has expired: renew it, or check this machine's clock")]
+    Expired,
+    #[error("a certificate from this CA does not verify ({0}): use a CA with no name constraints and a plain subject")]
+    Unusable(String),
+    #[error("cannot make a certificate: {0}")]
+    Make(String),
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+}
+
+impl From<rcgen::Error> for PkiError {
+    fn from(error: rcgen::Error) -> Self {
+        Self::Make(error.to_string())
+    }
+}
+
+/// The PEM files of a bundle.
+pub struct Issued {
+    pub ca: String,
+    pub cert: String,
+    pub key: String,
+}
+
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    certificate: CertificateDer<'static>,
+    expires: SystemTime,
+}
+
+impl Authority {
+    pub fn generate(cluster: &Name) -> Result<Self, PkiError> {
+        let key = KeyPair::generate()?;
+        let mut params = params(&format!("Picket CA {cluster}"), SystemTime::now() + CA_LIFETIME)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        Self::from_pem(&params.self_signed(&key)?.pem(), &key.serialize_pem())
+    }
+
+    /// Takes an existing CA, which may be an intermediate. Of a chain only the certificate that matches the key is
+    /// kept, so that the root's other intermediates cannot issue for this cluster.
+    pub fn from_pem(certificates: &str, key: &str) -> Result<Self, PkiError> {
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| PkiError::Key)?;
+        let key = KeyPair::try_from(&key).map_err(|_| PkiError::Key)?;
+        for der in CertificateDer::pem_slice_iter(certificates.as_bytes()).map_while(Result::ok) {
+            let Ok((_, parsed)) = x509_parser::parse_x509_certificate(&der) else { continue };
+            if *parsed.public_key().subject_public_key.data != *key.public_key_raw() {
+                continue;
+            }
+            if !parsed.is_ca() || parsed.key_usage().ok().flatten().is_some_and(|usage| !usage.value.key_cert_sign()) {
+                return Err(PkiError::NotCa);
+            }
+            let expires = identity::expiry(&parsed);
+            return Ok(Self { issuer: Issuer::from_ca_cert_der(&der, key)?, certificate: der, expires });
+        }
+        Err(PkiError::Mismatch)
+    }
+
+    pub fn cert_pem(&self) -> String {
+        pem::encode_config(
+            &pem::Pem::new("CERTIFICATE", self.certificate.to_vec()),
+            pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
+        )
+    }
+
+    pub fn key_pem(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
+    /// Makes a key and its certificate. The hosts of `addresses` go into it for tools that verify by host name.
+    pub fn issue(&self, identity: &Identity, addresses: &[String], lifetime: Duration) -> Result<Issued, PkiError> {
+        let key = KeyPair::generate()?;
+        let cert = self.sign(identity, addresses, lifetime, &key.subject_public_key_info())?;
+        Ok(Issued { ca: self.cert_pem(), cert, key: key.serialize_pem() })
+    }
+
+    /// Issues for `bundle`, and makes its folder.
+    pub fn create_bundle(&self, bundle: &Bundle, lifetime: Duration) -> Result<(), PkiError> {
+        Ok(bundle.create(&self.issue(&bundle.identity(), bundle.own_addresses(), lifetime)?)?)
+    }
+
+    /// The PEM certificate for a key that its holder keeps. `public_key` is a DER SubjectPublicKeyInfo.
+    pub fn sign(
+        &self,
+        identity: &Identity,
+        addresses: &[String],
+        lifetime: Duration,
+        public_key: &[u8],
+    ) -> Result<String, PkiError> {
+        let now = SystemTime::now();
+        let left = self.expires.duration_since(now).map_err(|_| PkiError::Expired)?;
+        let mut params = params(&format!("{} {}", identity.role, identity.name), now + lifetime.min(left))?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        // An agent serves too, as a witness.
+        if matches!(identity.role, Role::Coordinator | Role::Agent) {
+            params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        }
+        params.subject_alt_names = vec![SanType::URI(identity.uri().try_into()?)];
+        for host in addresses.iter().map(|text| address::host(text)) {
+            let name = match host.parse::<IpAddr>() {
+                Ok(ip) => SanType::IpAddress(ip),
+                Err(_) => SanType::DnsName(host.try_into()?),
+            };
+            if !params.subject_alt_names.contains(&name) {
+                params.subject_alt_names.push(name);
+            }
+        }
+        let certificate = params.signed_by(&SubjectPublicKeyInfo::from_der(public_key)?, &self.issuer)?;
+        self.verify(certificate.der()).map_err(|error| PkiError::Unusable(error.to_string()))?;
+        Ok(certificate.pem())
+    }
+
+    /// An operator's CA may have constraints that would otherwise show only at the first handshake.
+    fn verify(&self, certificate: &CertificateDer<'_>) -> Result<(), Box<dyn std::error::Error>> {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.certificate.clone())?;
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?;
+        verifier.verify_client_cert(certificate, &[], UnixTime::now())?;
+        Ok(())
+    }
+}
+
+fn params(common_name: &str, expires: SystemTime) -> Result<CertificateParams, PkiError> {
+    let mut serial = [0; 16];
+    aws_lc_rs::rand::fill(&mut serial).map_err(|_| PkiError::Make("the system gave no random numbers".into()))?;
+    // Positive and with no leading zero, so that every tool prints it alike.
+    serial[0] = serial[0] & 0x3f | 0x40;
+
+    let mut params = CertificateParams::default();
+    params.serial_number = Some(SerialNumber::from_slice(&serial));
+    params.not_before = (SystemTime::now() - BACKDATE).into();
+    params.not_after = expires.into();
+    params.distinguished_name = DistinguishedName::new();
+    // RFC 5280 allows 64 characters here. It is only for people; the whole name is in the URI.
+    params.distinguished_name.push(DnType::CommonName, common_name.chars().take(64).collect::<String>());
+    Ok(params)
+}

@@ -1,0 +1,6 @@
+//! Bundles, certificates and mutual TLS, over real sockets on loopback.
+
+mod bundles;
+mod network;
+mod site;
+mod trust;
