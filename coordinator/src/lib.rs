@@ -1,1 +1,4 @@
 //! The coordinator.
+
+pub mod raft;
+pub mod store;
