@@ -1,1 +1,128 @@
 //! Reads and switches power, with a module for each kind of device.
+//!
+//! A driver only observes and commands. The rules that make a proof of it (identity first, read back, nothing sent
+//! after the deadline) are in `switching` and `call`, and are the same for every driver.
+
+mod agent;
+mod call;
+mod driver;
+mod identity;
+mod ipmi;
+mod secrets;
+mod switching;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use picket_core::{
+    power::{Identity, PowerError, Reading, Switch},
+    spec::{Device, Level},
+};
+use tokio::time::Instant;
+
+use crate::{
+    call::Call,
+    driver::{Driver, Fault},
+    secrets::Secrets,
+    switching::Target,
+};
+
+/// Only a fence agent's `metadata` takes any time.
+const VALIDATE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Why a device is being read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// A decision waits for it. It is tried again while the device is busy.
+    Fence,
+    /// A standing check. It is tried once, and leaves a cloud's quota to fences.
+    Routine,
+}
+
+/// Every kind of device. Clones share what has been learnt: IPMI suites, agents' metadata, tokens and throttling.
+///
+/// Dropping the future of a call ends it: its session is closed and its fence agent killed. A command that was sent
+/// may still land until the deadline.
+#[derive(Clone)]
+pub struct Drivers(Arc<Shared>);
+
+struct Shared {
+    secrets: Secrets,
+    agents: agent::Agents,
+    ipmi: ipmi::Suites,
+}
+
+impl Drivers {
+    /// A level that needs a folder which is not given fails with an error that names the flag.
+    pub fn new(secrets_dir: Option<PathBuf>, agents_dir: Option<PathBuf>) -> Self {
+        Self(Arc::new(Shared {
+            secrets: Secrets::new(secrets_dir),
+            agents: agent::Agents::new(agents_dir),
+            ipmi: Default::default(),
+        }))
+    }
+
+    /// Reads a resolved level, and compares its identity with `expected`. Sends no command.
+    pub async fn read(
+        &self,
+        level: &Level,
+        expected: &Identity,
+        purpose: Purpose,
+        deadline: Instant,
+    ) -> Result<Reading, PowerError> {
+        let call = Call::new(&self.0.secrets, purpose, None, deadline);
+        let result = async { switching::read(&mut self.targets(level, &call).await?, expected, &call).await };
+        result.await.map_err(|cause| call.error(cause))
+    }
+
+    /// Switches a resolved level, unless its identity contradicts `expected`, and succeeds only once it has read the
+    /// new state back: from every device in one round. A level that is in that state already gets no command.
+    ///
+    /// Success with [`Switch::Replace`] proves nothing about power, since an instance that cannot be found counts as
+    /// replaced.
+    pub async fn switch(
+        &self,
+        level: &Level,
+        switch: Switch,
+        expected: &Identity,
+        deadline: Instant,
+    ) -> Result<(), PowerError> {
+        let call = Call::new(&self.0.secrets, Purpose::Fence, Some(switch), deadline);
+        if switch == Switch::Replace && !level.can_replace() {
+            return Err(call.error(format!("{}: only a cloud instance can be replaced", level.key())));
+        }
+        let result = async { switching::switch(&mut self.targets(level, &call).await?, switch, expected, &call).await };
+        result.await.map_err(|cause| call.error(cause))
+    }
+
+    /// Checks all that can be checked with no call to the device. The level need not be resolved, but a secret whose
+    /// name still holds `{node}` is then passed over.
+    pub async fn validate(&self, level: &Level) -> Result<(), String> {
+        let call = Call::for_validation(&self.0.secrets, Instant::now() + VALIDATE_TIMEOUT);
+        for device in level.devices() {
+            self.prepare(device, &call).await.map_err(|fault| format!("{}: {fault}", device.key()))?;
+        }
+        Ok(())
+    }
+
+    async fn targets<'a>(&'a self, level: &'a Level, call: &'a Call<'a>) -> Result<Vec<Target<'a>>, String> {
+        let mut targets = Vec::new();
+        for device in level.devices() {
+            let key = device.key();
+            if device.needs_provider_id() {
+                return Err(format!("{key}: no instance is known: name it in the spec, or give the Node a providerID"));
+            }
+            let driver = call.bounded(self.prepare(device, call)).await.map_err(|fault| format!("{key}: {fault}"))?;
+            targets.push(Target::new(key, driver));
+        }
+        Ok(targets)
+    }
+
+    /// Reads a device's secrets and checks its settings. Nothing is sent to it.
+    async fn prepare<'a>(&'a self, device: &'a Device, call: &'a Call<'a>) -> Result<Box<dyn Driver + 'a>, Fault> {
+        Ok(match device {
+            Device::Ipmi(spec) => Box::new(ipmi::Bmc::prepare(spec, &self.0.ipmi, call).await?),
+            Device::Agent(spec) => Box::new(self.0.agents.prepare(spec, call).await?),
+            _ => return Err(Fault::refused("this build of Picket leaves that driver out: use one that has it")),
+        })
+    }
+}

@@ -21,6 +21,9 @@ pub struct Ipmi {
     /// `operator` unless given, which is the least that may switch power.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub privilege: Option<Privilege>,
+    /// For a BMC that reports another UUID or serial than its machine does. Swapped addresses then go unnoticed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skip_identity_check: bool,
     #[serde(default, with = "duration::option", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub timeout: Option<Duration>,
@@ -64,6 +67,9 @@ pub struct Redfish {
     /// The last resort: anyone on the path can then read the password and forge a proof.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub insecure_skip_verify: bool,
+    /// For a BMC that reports another UUID or serial than its machine does. Swapped addresses then go unnoticed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skip_identity_check: bool,
     #[serde(default, with = "duration::option", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub timeout: Option<Duration>,

@@ -1,0 +1,118 @@
+//! Any ClusterLabs fence agent. Off is `action=status` exiting with 2 *and* printing `Status: OFF`, since Python also
+//! exits with 2 when it cannot start a program.
+
+mod metadata;
+mod process;
+
+use std::{os::unix::fs::MetadataExt, path::PathBuf, sync::Arc, time::Duration};
+
+use picket_core::{
+    power::{Identity, Power, Switch},
+    spec::device::Agent,
+};
+use secrecy::{ExposeSecret, SecretString};
+
+use self::{metadata::Metadata, process::Output};
+use crate::{
+    call::Call,
+    driver::{Driver, Fault, Kind, Memory, Observation, Pace},
+};
+
+/// A file's inode, size and time of change.
+type Version = (u64, u64, i64, i64);
+
+/// The programs in `--agents-dir`.
+pub struct Agents {
+    dir: Option<PathBuf>,
+    metadata: Memory<(Version, Arc<Metadata>)>,
+}
+
+impl Agents {
+    pub fn new(dir: Option<PathBuf>) -> Self {
+        Self { dir, metadata: Memory::default() }
+    }
+
+    /// The options are checked on each use, not only at `apply`: this host may have another version of the agent, and
+    /// an agent ignores an option that it does not know.
+    pub async fn prepare<'a>(&self, spec: &Agent, call: &'a Call<'a>) -> Result<Program<'a>, Fault> {
+        let dir = self.dir.as_ref().ok_or_else(|| Fault::refused("give --agents-dir, such as /usr/sbin"))?;
+        let path = std::path::absolute(dir).unwrap_or_else(|_| dir.clone()).join(&*spec.name);
+        let file = tokio::fs::metadata(&path).await.ok().filter(|file| file.is_file() && file.mode() & 0o111 != 0);
+        let file = file.ok_or_else(|| {
+            Fault::refused(format!("there is no program {} in {}: install it there", spec.name, dir.display()))
+        })?;
+
+        let version = (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
+        let metadata = match self.metadata.get(&spec.name).filter(|(known, _)| *known == version) {
+            Some((_, metadata)) => metadata,
+            None => {
+                let run = process::run(&path, &["-o", "metadata"], "action=metadata\n", false, call);
+                let output = call.bounded(run).await?;
+                if !output.status.success() {
+                    return Err(failure(Kind::Refused, "metadata", &output, call));
+                }
+                let metadata = Arc::new(Metadata::parse(&output.stdout).map_err(Fault::refused)?);
+                self.metadata.set(&spec.name, (version, metadata.clone()));
+                metadata
+            }
+        };
+
+        let mut secrets = Vec::new();
+        for (name, file) in &spec.secret_options {
+            secrets.push((name, call.password(file).await?));
+        }
+        let plain = spec.options.iter().map(|(name, value)| (&**name, &**value));
+        let options: Vec<_> = plain.chain(secrets.iter().map(|(name, it)| (&***name, it.expose_secret()))).collect();
+        Ok(Program { path, options: metadata.input(&options).map_err(Fault::refused)?.into(), call })
+    }
+}
+
+pub struct Program<'a> {
+    path: PathBuf,
+    options: SecretString,
+    call: &'a Call<'a>,
+}
+
+impl Program<'_> {
+    async fn run(&self, action: &str) -> Result<Output, Fault> {
+        let input = SecretString::from(format!("action={action}\n{}", self.options.expose_secret()));
+        process::run(&self.path, &[], input.expose_secret(), action != "status", self.call).await
+    }
+}
+
+/// With the agent's last words, which is where Python puts the cause.
+fn failure(kind: Kind, action: &str, output: &Output, call: &Call<'_>) -> Fault {
+    let said = if output.stderr.trim().is_empty() { &output.stdout } else { &output.stderr };
+    let lines: Vec<_> = said.lines().filter(|line| !line.trim().is_empty()).collect();
+    let last = call.quote(lines[lines.len().saturating_sub(2)..].join("\n"));
+    Fault::new(kind, format!("{action} failed ({}): {last}", output.status))
+}
+
+#[async_trait::async_trait]
+impl Driver for Program<'_> {
+    async fn observe(&mut self) -> Result<Observation, Fault> {
+        let output = self.run("status").await?;
+        let states: Vec<_> = output.stdout.lines().filter_map(|line| line.trim().strip_prefix("Status: ")).collect();
+        let power = match (output.status.code(), &states[..]) {
+            (Some(0), ["ON"]) => Power::On,
+            (Some(2), ["OFF"]) => Power::Off,
+            (Some(0 | 2), _) => {
+                let fault = failure(Kind::Unreachable, "status", &output, self.call);
+                return Err(Fault::unreachable(format!("{fault} (it must print `Status: ON` or `Status: OFF`)")));
+            }
+            _ => return Err(failure(Kind::Unreachable, "status", &output, self.call)),
+        };
+        Ok(Observation::new(power, Identity::default()))
+    }
+
+    async fn command(&mut self, switch: Switch) -> Result<(), Fault> {
+        let action = if switch == Switch::On { "on" } else { "off" };
+        let output = self.run(action).await?;
+        // An agent gives no reason that a program could read, so any failure may pass.
+        if output.status.success() { Ok(()) } else { Err(failure(Kind::Unreachable, action, &output, self.call)) }
+    }
+
+    fn pace(&self) -> Pace {
+        Pace { fastest: Duration::from_millis(250), slowest: Duration::from_secs(2), repeat: Duration::from_secs(10) }
+    }
+}

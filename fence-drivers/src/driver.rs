@@ -1,0 +1,108 @@
+//! What every kind of device does.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use picket_core::power::{Identity, Power, Switch};
+
+/// One device, for the length of one call.
+#[async_trait::async_trait]
+pub trait Driver: Send {
+    /// Asks the device, and never answers from memory.
+    async fn observe(&mut self) -> Result<Observation, Fault>;
+
+    /// Comes only after an observation. Success means that the command was accepted, not that it took effect.
+    async fn command(&mut self, switch: Switch) -> Result<(), Fault>;
+
+    fn pace(&self) -> Pace;
+}
+
+pub struct Observation {
+    pub power: Power,
+    pub identity: Identity,
+    /// The instance is terminated, or its group has been told to replace it.
+    pub replaced: bool,
+}
+
+impl Observation {
+    pub fn new(power: Power, identity: Identity) -> Self {
+        Self { power, identity, replaced: false }
+    }
+}
+
+/// How often a device may be asked.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// The wait between readings starts at this, and doubles up to `slowest`.
+    pub fastest: Duration,
+    pub slowest: Duration,
+    /// A command that was accepted and changed nothing is sent again after this long.
+    pub repeat: Duration,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Fault {
+    pub kind: Kind,
+    /// Whatever a device said has been through [`crate::call::Call::quote`].
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// No answer, or one that makes no sense.
+    Unreachable,
+    /// Try again, and not before the time that the device asked for.
+    Busy(Duration),
+    /// Trying again would not help, and with a wrong password it could lock the account.
+    Refused,
+    /// The cloud knows no such instance.
+    #[allow(dead_code, reason = "only the cloud drivers report it")]
+    Missing,
+}
+
+impl Fault {
+    pub fn new(kind: Kind, cause: impl Into<String>) -> Self {
+        Self { kind, cause: cause.into() }
+    }
+
+    pub fn unreachable(cause: impl Into<String>) -> Self {
+        Self::new(Kind::Unreachable, cause)
+    }
+
+    pub fn refused(cause: impl Into<String>) -> Self {
+        Self::new(Kind::Refused, cause)
+    }
+}
+
+/// What drivers remember from one call to the next. Losing it costs only time.
+pub struct Memory<T>(Mutex<BTreeMap<String, T>>);
+
+impl<T> Default for Memory<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Clone> Memory<T> {
+    const LIMIT: usize = 10_000;
+
+    pub fn get(&self, key: &str) -> Option<T> {
+        self.lock().get(key).cloned()
+    }
+
+    pub fn set(&self, key: &str, value: T) {
+        let mut map = self.lock();
+        if map.len() >= Self::LIMIT {
+            map.pop_first();
+        }
+        map.insert(key.to_owned(), value);
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, BTreeMap<String, T>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,85 @@
+//! The files in `--secrets-dir`. They are read on each use, so a changed password needs no restart.
+
+use std::path::PathBuf;
+
+use picket_core::spec::device::SecretName;
+use secrecy::SecretString;
+use tokio::fs;
+
+/// Room for a whole bundle of CAs.
+const MAX_SIZE: u64 = 1 << 20;
+
+pub struct Secrets(Option<PathBuf>);
+
+impl Secrets {
+    pub fn new(dir: Option<PathBuf>) -> Self {
+        Self(dir)
+    }
+
+    pub async fn read(&self, name: &SecretName) -> Result<SecretString, String> {
+        let dir = self.0.as_ref().ok_or_else(|| format!("the secret {name} needs a folder: give --secrets-dir"))?;
+        let unreadable = |error| format!("cannot read the secret {name} in {}: {error}", dir.display());
+        // Kubernetes mounts a Secret as links within its folder, so links are followed as long as they stay there.
+        let path = fs::canonicalize(dir.join(&**name)).await.map_err(unreadable)?;
+        if !path.starts_with(fs::canonicalize(dir).await.map_err(unreadable)?) {
+            return Err(format!("the secret {name} is a link that leaves {}: copy the file there", dir.display()));
+        }
+        let file = fs::metadata(&path).await.map_err(unreadable)?;
+        if !file.is_file() || file.len() > MAX_SIZE {
+            return Err(format!("the secret {name} must be a plain file of at most 1 MiB"));
+        }
+        match decode(&fs::read(&path).await.map_err(unreadable)?) {
+            None => Err(format!("the secret {name} is not text: save it as UTF-8")),
+            Some(text) if text.is_empty() => Err(format!("the secret {name} is empty")),
+            Some(text) => Ok(text.into()),
+        }
+    }
+}
+
+/// Undoes what editors add: a byte-order mark, UTF-16, CRLF and the last line break. Spaces may be meant.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = bytes.as_chunks() else { return None };
+        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok()?,
+    };
+    Some(text.replace("\r\n", "\n").trim_end_matches(['\r', '\n']).to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    async fn read(dir: &tempfile::TempDir, name: &str) -> Result<String, String> {
+        let name = serde_json::from_value(name.into()).unwrap();
+        Secrets::new(Some(dir.path().into())).read(&name).await.map(|secret| secret.expose_secret().to_owned())
+    }
+
+    #[tokio::test]
+    async fn files_read_the_same_however_they_were_saved() {
+        let dir = tempfile::tempdir().unwrap();
+        let saved: [&[u8]; 5] = [b"p ", b"p \r\n\n", b"\xef\xbb\xbfp \n", b"\xff\xfep\0 \0\r\0\n\0", b"\xfe\xff\0p\0 "];
+        for bytes in saved {
+            std::fs::write(dir.path().join("bmc"), bytes).unwrap();
+            assert_eq!(read(&dir, "bmc").await.unwrap(), "p ");
+        }
+    }
+
+    #[tokio::test]
+    async fn links_are_followed_only_within_the_folder() {
+        let (dir, outside) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        std::fs::write(outside.path(), "other").unwrap();
+        std::fs::write(dir.path().join("data"), "p").unwrap();
+        std::os::unix::fs::symlink("data", dir.path().join("in")).unwrap();
+        std::os::unix::fs::symlink(outside.path(), dir.path().join("out")).unwrap();
+        assert_eq!(read(&dir, "in").await.unwrap(), "p");
+        assert!(read(&dir, "out").await.unwrap_err().contains("leaves"));
+        assert!(read(&dir, "absent").await.unwrap_err().contains("cannot read the secret absent"));
+    }
+}

@@ -1,0 +1,174 @@
+//! The rules of a power proof, for every driver alike: check identity, command, and believe only a reading.
+
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use picket_core::power::{Belonging, Identity, Power, Reading, Switch};
+use tokio::time::{Instant, sleep_until};
+
+use crate::{
+    Purpose,
+    call::Call,
+    driver::{Driver, Fault, Kind, Observation},
+    identity,
+};
+
+/// A device that is unreachable this often before any command gives way to the next level.
+const ATTEMPTS: u32 = 3;
+/// The least wait before a command that failed is sent again.
+const COMMAND_RETRY: Duration = Duration::from_millis(500);
+
+/// One device of a level, and how far its switch has come.
+pub struct Target<'a> {
+    key: String,
+    driver: Box<dyn Driver + 'a>,
+    /// The wait before the next reading.
+    pause: Duration,
+    next_command: Instant,
+    /// Why the last command was not accepted.
+    rejection: Option<Fault>,
+}
+
+impl<'a> Target<'a> {
+    pub fn new(key: String, driver: Box<dyn Driver + 'a>) -> Self {
+        Self { key, pause: driver.pace().fastest, driver, next_command: Instant::now(), rejection: None }
+    }
+
+    /// Waits a little longer each time. False if the call would be over by then.
+    async fn wait(&mut self, at_least: Duration, call: &Call<'_>) -> bool {
+        let until = Instant::now() + self.pause.max(at_least);
+        self.pause = (self.pause * 2).min(self.driver.pace().slowest);
+        if until < call.end {
+            sleep_until(until).await;
+        }
+        until < call.end && !call.is_over()
+    }
+
+    /// Once a command may have left, the device gets until the deadline to answer.
+    async fn observe(&mut self, patient: bool, call: &Call<'_>) -> Result<Observation, String> {
+        let mut failures = 0;
+        loop {
+            let fault = match call.bounded(self.driver.observe()).await {
+                Ok(seen) => return Ok(seen),
+                Err(fault) => fault,
+            };
+            failures += 1;
+            let retry = match fault.kind {
+                Kind::Missing if call.goal == Some(Switch::Replace) => {
+                    let gone = Power::Other("gone".into());
+                    return Ok(Observation { replaced: true, ..Observation::new(gone, Identity::default()) });
+                }
+                _ if call.purpose == Purpose::Routine => None,
+                Kind::Busy(wait) => Some(wait),
+                Kind::Unreachable if patient || failures < ATTEMPTS => Some(Duration::ZERO),
+                Kind::Unreachable | Kind::Refused | Kind::Missing => None,
+            };
+            match retry {
+                Some(wait) if self.wait(wait, call).await => tracing::debug!(device = self.key, %fault, "trying again"),
+                _ => return Err(format!("{}: {fault}", self.key)),
+            }
+        }
+    }
+
+    /// Moves a device that is not yet in the state one step on: a command if one is due, or else a wait.
+    async fn advance(&mut self, switch: Switch, seen: &Power, commanded: bool, call: &Call<'_>) -> Result<(), String> {
+        let settled = !matches!(seen, Power::Other(_));
+        let refused = self.rejection.as_ref().is_some_and(|fault| fault.kind == Kind::Refused);
+        // A refusal counts only beside a reading: BMCs also refuse to switch off what is already going off.
+        if refused && settled {
+            return Err(self.stuck(seen));
+        }
+        let under_way = commanded && !settled && (refused || self.rejection.is_none());
+        if under_way || Instant::now() < self.next_command {
+            return if self.wait(Duration::ZERO, call).await { Ok(()) } else { Err(self.stuck(seen)) };
+        }
+        tracing::debug!(device = self.key, ?switch, "sending a command");
+        self.rejection = call.bounded(self.driver.command(switch)).await.err();
+        let asked = match self.rejection.as_ref().map(|fault| fault.kind) {
+            None => self.driver.pace().repeat,
+            Some(Kind::Busy(wait)) => wait,
+            Some(_) => Duration::ZERO,
+        };
+        self.next_command = Instant::now() + asked.max(COMMAND_RETRY);
+        if call.is_over() { Err(self.stuck(seen)) } else { Ok(()) }
+    }
+
+    fn stuck(&self, seen: &Power) -> String {
+        match &self.rejection {
+            Some(fault) => format!("{}: still {}, and the command failed: {fault}", self.key, words(seen)),
+            None => format!("{}: accepted the command, but was still {} at the deadline", self.key, words(seen)),
+        }
+    }
+}
+
+fn words(power: &Power) -> &str {
+    match power {
+        Power::On => "on",
+        Power::Off => "off",
+        Power::Other(words) => words,
+    }
+}
+
+async fn round(targets: &mut [Target<'_>], patient: bool, call: &Call<'_>) -> Result<Vec<Observation>, String> {
+    try_join_all(targets.iter_mut().map(|target| target.observe(patient, call))).await
+}
+
+fn belonging(seen: &[Observation], expected: &Identity, call: &Call<'_>) -> Belonging {
+    let mut level = Belonging::Matches;
+    for device in seen {
+        match identity::compare(expected, &device.identity) {
+            Belonging::Mismatch(both) => return Belonging::Mismatch(call.quote(both)),
+            Belonging::Unknown => level = Belonging::Unknown,
+            Belonging::Matches => {}
+        }
+    }
+    level
+}
+
+pub async fn read(targets: &mut [Target<'_>], expected: &Identity, call: &Call<'_>) -> Result<Reading, String> {
+    let seen = round(targets, false, call).await?;
+    let power = match &seen[..] {
+        [first, rest @ ..] if rest.iter().all(|device| device.power == first.power) => first.power.clone(),
+        _ => Power::Other(seen.iter().map(|device| words(&device.power)).collect::<Vec<_>>().join(" + ")),
+    };
+    Ok(Reading { power, belonging: belonging(&seen, expected, call) })
+}
+
+pub async fn switch(
+    targets: &mut [Target<'_>],
+    switch: Switch,
+    expected: &Identity,
+    call: &Call<'_>,
+) -> Result<(), String> {
+    let mut seen = round(targets, false, call).await?;
+    let first: Vec<_> = seen.iter().map(|device| device.identity.clone()).collect();
+    let mut commanded = vec![false; targets.len()];
+    loop {
+        // A group may bring up the replacement under the same name, and that one must be left alone.
+        let succeeded = |at: usize| matches!(identity::compare(&first[at], &seen[at].identity), Belonging::Mismatch(_));
+        let done: Vec<_> = (0..seen.len())
+            .map(|at| match switch {
+                Switch::Off => seen[at].power == Power::Off,
+                Switch::On => seen[at].power == Power::On,
+                Switch::Replace => seen[at].replaced || succeeded(at),
+            })
+            .collect();
+        for (at, target) in targets.iter().enumerate().filter(|(at, _)| switch != Switch::Replace || !succeeded(*at)) {
+            if let Belonging::Mismatch(both) = belonging(&seen[at..=at], expected, call) {
+                return Err(format!("{}: this is another machine's device: {both}. Correct the spec", target.key));
+            }
+        }
+        // Every device is read in each round, so an outlet that came back on cannot pass on an older reading.
+        if done.iter().all(|done| *done) {
+            return Ok(());
+        }
+        let steps = targets.iter_mut().zip(&seen).zip(&mut commanded).zip(done).filter(|(_, done)| !done).map(
+            |(((target, seen), commanded), _)| {
+                target.advance(switch, &seen.power, std::mem::replace(commanded, true), call)
+            },
+        );
+        // One device's failure must not cut another's command short.
+        join_all(steps).await.into_iter().collect::<Result<(), _>>()?;
+        seen = round(targets, true, call).await?;
+    }
+}
