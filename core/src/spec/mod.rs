@@ -2,16 +2,32 @@
 
 pub mod device;
 pub mod duration;
+mod file;
+mod outline;
+mod parse;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod values;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::device::{Device, Level};
+use self::file::{File, NodeKeys};
+pub use self::{
+    device::{Device, Level},
+    parse::{MAX_BYTES, SpecError},
+};
 use crate::names::Name;
 
 /// A validated spec. `Spec::default()` is what a cluster runs on before its first `apply`.
+///
+/// Its serde form is for storage: the file's keys, with every default written out so that an upgrade cannot change
+/// it. Reading that form does not judge it again. Whatever comes from outside goes through [`Spec::parse`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "File", into = "File")]
 pub struct Spec {
     pub cluster: Option<Name>,
     /// Record what would have been done, and arm nothing.
@@ -19,22 +35,68 @@ pub struct Spec {
     pub timing: Timing,
     pub guards: Guards,
     defaults: NodeSpec,
-    nodes: BTreeMap<Name, NodeSpec>,
+    nodes: BTreeMap<Name, NodeKeys>,
 }
 
 impl Spec {
     /// The settings of any node, listed or not. `provider_id` is its Node's, from which a cloud device may take the
     /// instance. A level that needs a providerID and has none is left out.
-    pub fn node(&self, name: &Name, _provider_id: Option<&str>) -> NodeSpec {
-        self.nodes.get(name).unwrap_or(&self.defaults).clone()
+    pub fn node(&self, name: &Name, provider_id: Option<&str>) -> NodeSpec {
+        let mut node = self.merged(name);
+        node.fence = node.fence.iter().filter_map(|level| level.resolve(name, provider_id)).collect();
+        node
     }
 
     pub fn listed(&self) -> impl Iterator<Item = &Name> {
         self.nodes.keys()
     }
+
+    /// All the levels of a node, with `{node}` filled in, also those that still need a providerID.
+    pub fn levels(&self, name: &Name) -> Vec<Level> {
+        self.merged(name).fence.iter().map(|level| level.named(name)).collect()
+    }
+
+    /// The spec with nothing left to inherit, for people to read and compare. It is itself a valid spec.
+    pub fn resolved(&self) -> impl Serialize + use<> {
+        let whole = |node: NodeSpec| NodeKeys::from(NodeSpec { lease: Some(node.lease()), ..node });
+        let node = |name| NodeSpec { fence: self.levels(name), ..self.merged(name) };
+        let nodes = self.listed().map(|name| (name.clone(), Some(whole(node(name)))));
+        File {
+            defaults: Some(whole(self.defaults.clone())),
+            nodes: Some(values::Unique(nodes.collect())),
+            ..self.clone().into()
+        }
+    }
+
+    /// [`Spec::resolved`], one key to a line.
+    pub fn resolved_yaml(&self) -> String {
+        to_yaml(&self.resolved())
+    }
+
+    /// The JSON Schema of the file. It knows the keys and their types, and not the rules between them.
+    pub fn schema() -> serde_json::Value {
+        schemars::schema_for!(File).to_value()
+    }
+
+    /// With `{node}` filled in everywhere but in the levels.
+    fn merged(&self, name: &Name) -> NodeSpec {
+        let mut node = self.nodes.get(name).cloned().unwrap_or_default().over(&self.defaults);
+        let Checks { kubelet, runtime, disk, command, .. } = &mut node.checks;
+        for text in [&mut node.zone, kubelet, runtime, disk, command].into_iter().flatten() {
+            *text = text.replace("{node}", name.as_str());
+        }
+        node
+    }
+}
+
+/// YAML in the style in which Picket prints specs.
+pub fn to_yaml(value: &impl Serialize) -> String {
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false, compact_list_indent: false };
+    serde_saphyr::to_string_with_options(value, options).unwrap_or_else(|error| format!("unprintable: {error}\n"))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Timing {
     pub heartbeat: Duration,
     pub silence: Duration,
@@ -61,6 +123,7 @@ impl Default for Timing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Guards {
     pub max_unhealthy: Share,
     pub max_per_hour: u32,
@@ -73,7 +136,7 @@ impl Default for Guards {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Share {
     Percent(u8),
     Count(u32),
@@ -92,6 +155,7 @@ impl Share {
 
 /// One node's settings, with the defaults filled in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct NodeSpec {
     pub zone: Option<String>,
     /// `None` leaves it to the Node's label.
@@ -104,6 +168,13 @@ pub struct NodeSpec {
     pub strict: bool,
     pub checks: Checks,
     pub fence: Vec<Level>,
+}
+
+impl NodeSpec {
+    /// A node with a power device rarely needs its lease proof, so it gets a lease that rides out longer outages.
+    pub fn lease(&self) -> Duration {
+        self.lease.unwrap_or(Duration::from_secs(if self.fence.is_empty() { 5 } else { 30 }))
+    }
 }
 
 /// What makes a node that still heartbeats *unhealthy*.
@@ -138,14 +209,7 @@ impl Default for Checks {
     }
 }
 
-impl NodeSpec {
-    /// A node with a power device rarely needs its lease proof, so it gets a lease that rides out longer outages.
-    pub fn lease(&self) -> Duration {
-        self.lease.unwrap_or(Duration::from_secs(if self.fence.is_empty() { 5 } else { 30 }))
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum WatchdogChoice {
     #[default]
@@ -155,7 +219,7 @@ pub enum WatchdogChoice {
     Off,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum AfterFence {
     #[default]
@@ -164,7 +228,7 @@ pub enum AfterFence {
     Replace,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum ReleaseMode {
     #[default]

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::text::{Address, AgentName, Fingerprint, Line, OptionName, SecretName, Url};
-use crate::spec::duration;
+use crate::spec::{duration, values::Unique};
 
 /// A BMC that speaks IPMI 2.0 over the network.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -113,12 +113,16 @@ pub struct Agent {
 }
 
 fn options<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<OptionName, Line>, D::Error> {
-    let given = Option::<BTreeMap<OptionName, Option<Line>>>::deserialize(deserializer)?.unwrap_or_default();
-    Ok(given.into_iter().map(|(name, value)| (name, value.unwrap_or(Line(String::new())))).collect())
+    let given = Option::<Unique<OptionName, Option<Line>>>::deserialize(deserializer)?;
+    Ok(given
+        .into_iter()
+        .flat_map(|given| given.0)
+        .map(|(name, value)| (name, value.unwrap_or(Line(String::new()))))
+        .collect())
 }
 
 fn secret_options<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<OptionName, SecretName>, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+    Ok(Option::<Unique<_, _>>::deserialize(deserializer)?.map(|given| given.0).unwrap_or_default())
 }
 
 fn options_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {

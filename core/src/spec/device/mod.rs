@@ -152,12 +152,18 @@ impl Level {
         self.devices.iter().any(Device::needs_provider_id)
     }
 
+    /// This level with only `{node}` filled in.
+    pub(super) fn named(&self, node: &Name) -> Level {
+        let mut level = self.clone();
+        level.devices.iter_mut().for_each(|device| device.fill(node));
+        level
+    }
+
     /// This level for one node, with `{node}` and the instance filled in. `None` if it needs a providerID and has
     /// none that fits: one of another cloud, or one that contradicts the level's other settings.
     pub fn resolve(&self, node: &Name, provider_id: Option<&str>) -> Option<Level> {
-        let mut level = self.clone();
+        let mut level = self.named(node);
         for device in &mut level.devices {
-            device.fill(node);
             match device {
                 Device::Aws(aws) if aws.instance_id.is_none() => aws.adopt(provider_id?)?,
                 Device::Azure(azure) if azure.vm.is_none() => azure.adopt(provider_id?)?,

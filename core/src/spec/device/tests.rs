@@ -78,6 +78,7 @@ fn wrong_levels_are_refused_with_their_line() {
         ("agent: {name: fence_x, secretOptions: {password_script: p}}", "not allowed"),
         ("agent: {name: fence_x, options: {password: p}}", "secretOptions"),
         ("all: [{agent: {name: fence_x}}, {agent: {name: fence_x}}]", "twice"),
+        ("agent: {name: fence_x, options: {a-b: 1, a_b: 2}}", "repeated"),
         ("all: []", "from 1 to 8"),
         ("{aws: {}, gce: {}}", "exactly one"),
         ("aws: {instanceId: i-1}", "needs a region"),

@@ -1,0 +1,101 @@
+//! From a file's bytes to a spec, or to an error with its line and key.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde_saphyr::{Error, MessageFormatter, Options, UserMessageFormatter};
+
+use super::{Spec, file::File, outline, rules};
+use crate::text;
+
+/// The most that a spec may take, as a file and as stored.
+pub const MAX_BYTES: usize = 2 << 20;
+pub(super) const MAX_DEPTH: usize = 16;
+const MAX_ALIASES: usize = 50_000;
+/// Keys and values, with aliases expanded.
+const MAX_VALUES: usize = 500_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct SpecError {
+    /// Counted from 1.
+    pub line: usize,
+    /// Such as `nodes.worker-1.fence[0]`. Empty for a fault of the whole file.
+    pub key: String,
+    pub message: String,
+}
+
+impl fmt::Display for SpecError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { line, key, message } = self;
+        if key.is_empty() { write!(f, "line {line}: {message}") } else { write!(f, "line {line}: {key}: {message}") }
+    }
+}
+
+impl Spec {
+    /// Reads a spec in YAML or JSON, and refuses it whole at its first fault.
+    pub fn parse(bytes: &[u8]) -> Result<Self, SpecError> {
+        let whole = |line, message: &str| SpecError { line, key: String::new(), message: message.to_owned() };
+        if bytes.len() > MAX_BYTES {
+            return Err(whole(1, "the spec is larger than 2 MiB: move what nodes have in common to defaults"));
+        }
+        let text = text::decode(bytes)
+            .map_err(|error| whole(error.line, "this is not UTF-8 or UTF-16 text: save the file as UTF-8"))?;
+        let file = read::<Option<File>>(&text)?.unwrap_or_default();
+        rules::judge(file).map_err(|fault| {
+            // A value may be inherited or left to its default, so blame the first of its sources that is written.
+            let places: Vec<_> = fault.keys.iter().map(|key| (key, outline::line_of(&text, key))).collect();
+            let place = places.iter().find(|(_, (_, written))| *written).or(places.first());
+            let (key, line) = place.map_or((String::new(), 1), |(key, (line, _))| (outline::show(key), *line));
+            SpecError { line, key, message: fault.message }
+        })
+    }
+}
+
+/// The limits on any YAML that Picket reads.
+fn limits() -> Options {
+    serde_saphyr::options! {
+        // A snippet would repeat the lines nearby, which may hold a password pasted by mistake.
+        with_snippet: false,
+        reject_unsupported_tags: true,
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_aliases: MAX_ALIASES,
+            max_merge_keys: MAX_ALIASES,
+            max_nodes: MAX_VALUES,
+            max_total_scalar_bytes: 4 * MAX_BYTES,
+            // One anchor that every node shares is the ordinary use.
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_VALUES },
+    }
+}
+
+fn read<T: DeserializeOwned>(text: &str) -> Result<T, SpecError> {
+    serde_saphyr::from_str_with_options(text, limits()).map_err(|error| {
+        let place = error.location().map_or((1, 0), |at| (at.line() as usize, at.column() as usize));
+        SpecError { line: place.0, key: outline::show(&outline::key_at(text, place)), message: explain(&error) }
+    })
+}
+
+fn explain(error: &Error) -> String {
+    let message = UserMessageFormatter.format_message(error.without_snippet());
+    let mut message = message.replace("unknown field", "unknown key").replace("missing field", "missing key");
+    for (from, to) in [
+        ("unknown variant", "unknown value"),
+        ("invalid u32", "write a whole number that is not negative"),
+        ("expected mapping start", "expected keys here, each written `key: value`"),
+        ("expected sequence start", "expected a list here, with '- ' before each item"),
+        ("expected string scalar", "expected one value here; quote it if it starts with '{' or '['"),
+    ] {
+        message = message.replace(from, to);
+    }
+    if message.starts_with("duplicate mapping key") {
+        message = "this key is repeated: keep one".into();
+    } else if message.contains("too large or too complex") {
+        message = format!(
+            "the spec is too complex: the limits are {MAX_DEPTH} levels of nesting, {MAX_ALIASES} aliases, and \
+             {MAX_VALUES} keys and values or 8 MiB of text with aliases expanded"
+        );
+    }
+    message.chars().map(|c| if c.is_control() { ' ' } else { c }).take(500).collect()
+}
