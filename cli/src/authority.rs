@@ -1,0 +1,128 @@
+//! The folder that `init` writes and `issue` adds to: the CA, and what every bundle of the cluster has in common.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use picket_core::{names::Name, spec::duration};
+use picket_proto::{
+    bundle::{self, Bundle, Coordinator},
+    pki::Authority,
+    tls::Role,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::ui::{self, Ui};
+
+/// No node can have this name.
+pub const FOLDER: &str = "_ca";
+const CERT: &str = "ca.pem";
+const KEY: &str = "ca-key.pem";
+const CLUSTER: &str = "cluster.json";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    cluster: Name,
+    coordinators: Vec<Coordinator>,
+}
+
+pub struct Site {
+    pub dir: PathBuf,
+    pub cluster: Name,
+    pub founders: Vec<Coordinator>,
+    pub authority: Authority,
+}
+
+impl Site {
+    pub fn load(dir: &Path) -> Result<Self> {
+        let folder = dir.join(FOLDER);
+        ensure!(folder.exists(), "{} holds no CA: name the folder that `picket init` wrote", dir.display());
+        let path = folder.join(CLUSTER);
+        let Stored { version, cluster, coordinators } = serde_json::from_str(&bundle::read_text(&path)?)
+            .with_context(|| format!("{} is damaged", path.display()))?;
+        ensure!(version == VERSION, "{} has version {version}: upgrade Picket", path.display());
+        let authority = read_authority(&folder.join(CERT), &folder.join(KEY))?;
+        Ok(Self { dir: dir.to_owned(), cluster, founders: coordinators, authority })
+    }
+
+    pub fn create(&self) -> Result<()> {
+        let stored = Stored { version: VERSION, cluster: self.cluster.clone(), coordinators: self.founders.clone() };
+        let (cert, key) = (self.authority.cert_pem(), self.authority.key_pem());
+        let files = [(CERT, &*cert), (KEY, &*key), (CLUSTER, &(serde_json::to_string_pretty(&stored)? + "\n"))];
+        Ok(bundle::create_folder(&self.dir.join(FOLDER), &files)?)
+    }
+
+    /// The bundle `DIR/NAME`, not yet written.
+    pub fn bundle(&self, role: Role, name: &Name) -> Bundle {
+        Bundle {
+            dir: self.dir.join(name.as_str()),
+            cluster: self.cluster.clone(),
+            role,
+            name: name.clone(),
+            coordinators: self.founders.clone(),
+            addresses: Vec::new(),
+        }
+    }
+}
+
+pub fn read_authority(cert: &Path, key: &Path) -> Result<Authority> {
+    Authority::from_pem(&bundle::read_text(cert)?, &bundle::read_text(key)?)
+        .with_context(|| format!("cannot use {} and {}", cert.display(), key.display()))
+}
+
+#[derive(clap::Args)]
+pub struct Validity {
+    /// How long the certificates last; none outlasts its CA
+    #[arg(long, env = "PICKET_VALID_FOR", default_value = "3650d", value_name = "DURATION", value_parser = lifetime)]
+    pub valid_for: Duration,
+}
+
+fn lifetime(text: &str) -> Result<Duration> {
+    let lifetime = duration::parse(text)?;
+    ensure!(lifetime >= Duration::from_secs(60), "the least is 1m");
+    Ok(lifetime)
+}
+
+/// Reads `NAME=ADDRESS`, where a name may be repeated, and a bare address belongs to the name before it.
+pub fn coordinators(items: &[String]) -> Result<Vec<Coordinator>> {
+    let (mut all, mut current) = (Vec::<Coordinator>::new(), None);
+    for item in items {
+        let address = match item.split_once('=') {
+            Some((name, address)) => {
+                let name: Name = name.trim().parse()?;
+                current = all.iter().position(|known| known.name == name).or_else(|| {
+                    all.push(Coordinator { name, addresses: Vec::new() });
+                    Some(all.len() - 1)
+                });
+                address
+            }
+            None => item,
+        };
+        let Some(index) = current else { bail!("{item:?} has no name: write --coordinator NAME=HOST:PORT") };
+        all[index].addresses.push(picket_proto::address::normalize(address, picket_proto::address::COORDINATOR_PORT)?);
+    }
+    Ok(all)
+}
+
+pub fn checked(mut bundle: Bundle) -> Result<Bundle> {
+    bundle.normalize().map_err(|why| anyhow!("cannot make a bundle for {}: {why}", bundle.name))?;
+    Ok(bundle)
+}
+
+pub fn describe(bundle: &Bundle) -> serde_json::Value {
+    serde_json::json!({
+        "cluster": bundle.cluster,
+        "role": bundle.role,
+        "name": bundle.name,
+        "path": bundle.dir.to_string_lossy(),
+    })
+}
+
+pub fn show(ui: &Ui, json: &serde_json::Value, bundles: &[Bundle]) -> Result<()> {
+    let rows = bundles.iter().map(|it| [it.name.to_string(), it.role.to_string(), it.dir.display().to_string()]);
+    ui.show(json, || ui::table(&["NAME", "ROLE", "BUNDLE"], rows))
+}
