@@ -3,6 +3,7 @@
 
 mod check;
 mod completions;
+mod device;
 mod init;
 mod issue;
 mod schema;
@@ -14,6 +15,7 @@ pub enum Command {
     Init(init::Args),
     Issue(issue::Args),
     Check(check::Args),
+    Device(device::Args),
     Schema(schema::Args),
     Completions(completions::Args),
 }
@@ -24,6 +26,7 @@ impl Command {
             Self::Init(args) => init::run(args, ui),
             Self::Issue(args) => issue::run(args, ui),
             Self::Check(args) => check::run(args, ui),
+            Self::Device(args) => device::run(args, ui),
             Self::Schema(args) => schema::run(args, ui),
             Self::Completions(args) => completions::run(args, ui),
         }

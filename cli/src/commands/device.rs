@@ -1,0 +1,115 @@
+//! `picket device`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use picket_core::{
+    names::Name,
+    power::{Identity, Power, PowerError, Switch},
+    spec::{Level, Spec},
+};
+use picket_fence_drivers::{Drivers, Purpose};
+use tokio::time::Instant;
+
+use crate::{input::SpecFile, ui::Ui};
+
+/// Read or switch a node's power from here, with no cluster, to try out its device
+///
+/// It prints `on` or `off`, and exits 0 only if it read that state back. This is not a fence: nothing is recorded, and
+/// nothing is released.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  picket device status worker-1 -f spec.yaml --secrets-dir secrets
+  picket device off worker-1 -f spec.yaml --secrets-dir secrets --agents-dir /usr/sbin --level 2 --yes")]
+pub struct Args {
+    action: Action,
+    node: Name,
+    #[command(flatten)]
+    spec: SpecFile,
+    /// The folder of the files that the spec names
+    #[arg(long, env = "PICKET_SECRETS_DIR", value_name = "DIR")]
+    secrets_dir: Option<PathBuf>,
+    /// The folder of the fence_* programs
+    #[arg(long, env = "PICKET_AGENTS_DIR", value_name = "DIR")]
+    agents_dir: Option<PathBuf>,
+    /// Use only this level, counted from 1 [default: each in turn, until one works]
+    #[arg(long, env = "PICKET_LEVEL", value_name = "N")]
+    level: Option<usize>,
+    /// The Node's spec.providerID, for a cloud level that names no instance
+    #[arg(long, env = "PICKET_PROVIDER_ID", value_name = "ID")]
+    provider_id: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Action {
+    Status,
+    Off,
+    On,
+}
+
+pub fn run(args: Args, ui: &Ui) -> Result<()> {
+    let levels = levels(&args, &args.spec.load()?)?;
+    if args.action == Action::Off {
+        let keys: Vec<_> = levels.iter().map(|(_, level)| level.key()).collect();
+        ui.confirm(format_args!("Cut the power of {} through {}?", args.node, keys.join(", or else ")))?;
+    }
+    try_levels(args, &levels, ui)
+}
+
+/// Each with its number.
+fn levels(args: &Args, spec: &Spec) -> Result<Vec<(usize, Level)>> {
+    let node = &args.node;
+    let all = spec.levels(node);
+    let count = all.len();
+    ensure!(count > 0, "{node} has no power device in the spec: check its name, or give it a `fence` list");
+    let chosen = (1..).zip(all).filter(|(number, _)| args.level.is_none_or(|only| only == *number));
+    let chosen: Vec<_> = chosen.collect();
+    ensure!(!chosen.is_empty(), "{node} has no such level: --level goes from 1 to {count}");
+    let resolve = |(number, level): (usize, Level)| Some((number, level.resolve(node, args.provider_id.as_deref())?));
+    Some(chosen.into_iter().filter_map(resolve).collect::<Vec<_>>())
+        .filter(|levels| !levels.is_empty())
+        .with_context(|| format!("the spec names no instance for {node}: pass a --provider-id that fits its level"))
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn try_levels(args: Args, levels: &[(usize, Level)], ui: &Ui) -> Result<()> {
+    let Args { action, node, .. } = args;
+    let drivers = Drivers::new(args.secrets_dir, args.agents_dir);
+    let mut may_land = false;
+    for (number, level) in levels {
+        let outcome = tokio::select! {
+            outcome = attempt(&drivers, level, action) => outcome,
+            // Dropping the attempt closes its session, and ends its fence agent.
+            _ = tokio::signal::ctrl_c() => bail!("interrupted: read the power with `picket device status`"),
+        };
+        match outcome {
+            Ok(power) => {
+                let json = serde_json::json!({"node": node, "power": power, "level": number, "device": level.key()});
+                return ui.show(&json, || power);
+            }
+            Err(error) => {
+                may_land |= error.may_land;
+                ui.warn(format_args!("level {number}: {error}"));
+            }
+        }
+    }
+    let pending = if may_land { ", though a command was sent and may still take effect" } else { "" };
+    bail!("the power of {node} was not read back{pending}: put right what each level reported above")
+}
+
+async fn attempt(drivers: &Drivers, level: &Level, action: Action) -> Result<&'static str, PowerError> {
+    // With no agent to ask, there is no identity to compare the device's with.
+    let (anyone, deadline) = (Identity::default(), Instant::now() + level.timeout());
+    match action {
+        Action::Off => drivers.switch(level, Switch::Off, &anyone, deadline).await.map(|()| "off"),
+        Action::On => drivers.switch(level, Switch::On, &anyone, deadline).await.map(|()| "on"),
+        Action::Status => match drivers.read(level, &anyone, Purpose::Routine, deadline).await?.power {
+            Power::On => Ok("on"),
+            Power::Off => Ok("off"),
+            Power::Other(state) => {
+                Err(PowerError { cause: format!("{} is neither on nor off: {state}", level.key()), may_land: false })
+            }
+        },
+    }
+}
