@@ -16,6 +16,11 @@ macro_rules! instant {
             pub fn since(self, earlier: Self) -> Duration {
                 Duration::from_nanos(self.0.saturating_sub(earlier.0))
             }
+
+            /// `span` earlier, or the clock's start.
+            pub fn back(self, span: Duration) -> Self {
+                Self(self.0.saturating_sub(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+            }
         }
 
         impl Add<Duration> for $name {

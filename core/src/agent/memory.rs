@@ -1,0 +1,43 @@
+//! What an agent keeps in a tmpfs, so that it can restart within a boot without a reset.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{grantor::Revocations, message::Assignment, names::Nonce, terms::Terms, time::Instant};
+
+/// Store it whenever it changes, *before* sending anything or giving the keeper new orders. It is valid only in the
+/// boot that wrote it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Memory {
+    /// For the next claim.
+    pub(super) nonce: Nonce,
+    pub(super) assignment: Option<Assignment>,
+    /// The terms that the agent obeys: the assignment's, or its offer once taken up.
+    pub(super) terms: Terms,
+    /// What the promises so far are worth under `terms`.
+    pub(super) lease_until: Option<Instant>,
+    pub(super) revoked: bool,
+    pub(super) gate_opened: Option<Instant>,
+    pub(super) watchdog_may_run: bool,
+    /// This agent's record as a witness.
+    pub(super) revocations: Revocations,
+    /// Whether `revocations` covers all that was condemned before this agent's admission.
+    pub(super) may_witness: bool,
+}
+
+impl Memory {
+    /// `nonce` must be random.
+    pub fn blank(nonce: Nonce) -> Self {
+        Self {
+            nonce,
+            assignment: None,
+            terms: Terms::default(),
+            lease_until: None,
+            revoked: false,
+            gate_opened: None,
+            watchdog_may_run: false,
+            revocations: Revocations::default(),
+            may_witness: false,
+        }
+    }
+}

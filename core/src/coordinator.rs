@@ -1,0 +1,120 @@
+//! What every coordinator does, leader or not: it applies the log, listens, promises and testifies.
+
+use crate::{
+    grantor::{Grantor, Revocations},
+    message::{Admission, Answer, Heartbeat, Inquiry, Origin, Stamp, Testimony, Verdict},
+    names::{CoordinatorId, Name, Nonce},
+    observer::Observer,
+    state::{Node, State},
+    terms::GrantorId,
+    time::Instant,
+};
+
+#[derive(Clone, Debug)]
+pub struct Coordinator {
+    pub id: CoordinatorId,
+    /// The caller applies committed entries to this, and replaces it with snapshots.
+    pub state: State,
+    observer: Observer,
+    grantor: Grantor,
+    /// Tells this process's stamps from those of an earlier one.
+    run: Nonce,
+}
+
+impl Coordinator {
+    /// `revocations` is what [`Self::revocations`] gave when it was last stored. `run` must be random.
+    pub fn new(id: CoordinatorId, run: Nonce, revocations: Revocations, now: Instant) -> Self {
+        Self { id, state: State::default(), observer: Observer::new(now), grantor: Grantor::new(revocations, now), run }
+    }
+
+    pub fn observer(&self) -> &Observer {
+        &self.observer
+    }
+
+    /// Due every [`Observer::period`], and before each step of a leader.
+    pub fn tick(&mut self, now: Instant) {
+        self.observer.tick(&self.state, now);
+    }
+
+    /// `name` is the one in the sender's certificate. No disk, leader or election is on this path.
+    pub fn heartbeat(&mut self, name: &Name, heartbeat: Heartbeat, now: Instant) -> Answer {
+        let Heartbeat { sent, admission, claim, echo, report } = heartbeat;
+        let mut answer = Answer { sent, verdict: Verdict::Unknown, origin: None, assignment: None, revocations: None };
+        let Some(cluster) = self.state.cluster else { return answer };
+        let node = self.state.nodes.get(name);
+        let echo = echo.filter(|stamp| stamp.run == self.run && stamp.at <= now).map(|stamp| stamp.at);
+        let report = report.unwrap_or_default();
+        answer.origin = Some(Origin {
+            id: self.id,
+            cluster,
+            stamp: Stamp { run: self.run, at: now },
+            holder: node.map(|node| node.current.epoch),
+            successor: admission.is_some_and(|admission| self.state.ancestors.contains(&admission.cluster)),
+        });
+
+        if let Some(admission) = admission.filter(|admission| admission.cluster == cluster) {
+            answer.verdict = judge(&self.state, node, admission);
+            // The record may know more than a state that is still being replayed.
+            if answer.verdict == Verdict::Promise && !self.grantor.promise(admission.epoch, now) {
+                answer.verdict = Verdict::Revoked;
+            }
+            let Some(node) = node.filter(|node| node.incarnations().any(|it| it.epoch == admission.epoch)) else {
+                return answer;
+            };
+            let speaks = node.current.epoch == admission.epoch && node.current.nonce == admission.nonce;
+            if speaks && answer.verdict == Verdict::Promise {
+                if report.revision < self.state.assignment_revision(node) {
+                    answer.assignment = self.state.assignment(node).map(Box::new);
+                }
+                if report.wants_revocations && node.current.is_running() {
+                    answer.revocations = Some(self.state.revocations());
+                }
+            }
+            self.observer.hear(admission.epoch, echo, speaks.then_some((sent, report)), now);
+        } else if let Some(claim) = claim {
+            match node.filter(|node| node.current.nonce == claim.nonce) {
+                Some(node) => {
+                    answer.assignment = self.state.assignment(node).map(Box::new);
+                    self.observer.hear(node.current.epoch, echo, Some((sent, report.timing_only())), now);
+                }
+                None => self.observer.hear_claim(name, claim, echo, report, now),
+            }
+        }
+        answer
+    }
+
+    /// Answers the leader, unless that is of another cluster. If the inquiry revokes anything, [`Self::revocations`]
+    /// must be on disk before the answer is sent.
+    pub fn testify(&mut self, inquiry: &Inquiry, now: Instant) -> Option<Testimony> {
+        if self.state.cluster != Some(inquiry.cluster) {
+            return None;
+        }
+        let revoked = inquiry.revoke.iter().map(|&epoch| (epoch, self.grantor.revoke(epoch, now))).collect();
+        if !inquiry.revoke.is_empty() {
+            self.grantor.merge(&self.state.revocations());
+            self.grantor.tidy(now);
+        }
+        let silence = |&epoch| Some((epoch, self.observer.silence(epoch, now)?));
+        Some(Testimony {
+            grantor: GrantorId::Coordinator(self.id),
+            epoch: None,
+            heard: inquiry.about.iter().filter_map(silence).collect(),
+            revoked,
+            contradicted: self.observer.contradicted().collect(),
+        })
+    }
+
+    pub fn revocations(&self) -> &Revocations {
+        self.grantor.record()
+    }
+}
+
+fn judge(state: &State, node: Option<&Node>, admission: Admission) -> Verdict {
+    match node.map(|node| &node.current) {
+        _ if state.applied < admission.epoch.0 => Verdict::Unknown,
+        Some(it) if it.epoch == admission.epoch && it.is_live() => Verdict::Promise,
+        Some(it) if it.epoch == admission.epoch && it.forgotten => Verdict::Forgotten,
+        Some(_) => Verdict::Revoked,
+        None => Verdict::Forgotten,
+    }
+}

@@ -1,0 +1,66 @@
+//! What a leader asks of the world, and what comes back.
+
+use crate::{
+    message::{Inquiry, Peer, Testimony},
+    names::Name,
+    power::{Identity, PowerError, Reading, Switch},
+    release::{Progress, Step},
+    spec::Level,
+    state::{Description, Outcome, Proposal},
+    time::Instant,
+};
+
+/// Pairs an effect with its reply. Every effect must get exactly one reply, in bounded time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub(super) u64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Reply once the entry has been applied *here*.
+    Propose(Proposal),
+    /// The peer may be this coordinator itself.
+    Inquire { peer: Peer, addresses: Vec<String>, inquiry: Inquiry, deadline: Instant },
+    /// Harmless. `routine` reads give way to those of a fence.
+    Read { device: Device, routine: bool },
+    /// The action is committed. Pass a ReadIndex in this term, check that the node's actions still list it, and send
+    /// nothing after the deadline.
+    Switch { device: Device, action: u64, switch: Switch },
+    /// Before each write: read the object, pass a ReadIndex in this term, and ask [`crate::state::State::calls_for`].
+    Release { node: Name, step: Step },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    pub node: Name,
+    pub level: Level,
+    /// As the agent reported it.
+    pub identity: Identity,
+    pub deadline: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    /// `None` if the outcome is unknown.
+    Proposed(Option<Outcome>),
+    /// `None` if the peer did not answer in time.
+    Testified(Option<Testimony>),
+    Read(Result<Reading, PowerError>),
+    /// `Ok` only if the state was read back.
+    Switched(Result<(), PowerError>),
+    Released(Result<Progress, String>),
+}
+
+/// News from Kubernetes, which is a second opinion and never a dependency.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sighting {
+    Node {
+        name: Name,
+        description: Description,
+        ready: bool,
+    },
+    NodeGone(Name),
+    /// These are all the Nodes that there are.
+    Listed(Vec<Name>),
+    /// Whether a write has just gone through. Due every few seconds, and `false` also when the watch is broken.
+    Writable(bool),
+}

@@ -1,0 +1,211 @@
+//! What one coordinator has heard, and when. This is soft state: it is outside the log, and starts empty.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    message::{Claim, Report, Silence},
+    names::{Epoch, Name},
+    spec::Timing,
+    state::State,
+    time::Instant,
+};
+
+/// A claim that nobody repeats is dropped after this.
+const CLAIM_KEPT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug)]
+pub struct Heard {
+    /// When it was last heard or, if never, when this coordinator began to expect it.
+    pub at: Instant,
+    counted_at: Duration,
+    ever: bool,
+    /// The newest stamp of this process that it echoed: it ran after that.
+    pub echo: Option<Instant>,
+    /// Its newest report, with the agent's own time of sending.
+    report: Option<(Instant, Report)>,
+    /// When it first said that its boot gate was open.
+    pub gate_open_since: Option<Instant>,
+    /// The index of its proof, and when this coordinator first knew of that.
+    proved: Option<(u64, Instant)>,
+    /// The last sweep that found it in the state.
+    sweep: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Claimant {
+    pub claim: Claim,
+    pub at: Instant,
+    counted_at: Duration,
+    pub echo: Option<Instant>,
+    pub report: Report,
+}
+
+#[derive(Clone, Debug)]
+pub struct Observer {
+    /// A clock that stands still while this coordinator is stalled, and while most nodes are silent.
+    counted: Duration,
+    last_tick: Instant,
+    /// When the last stall ended, or this coordinator started.
+    awake_since: Instant,
+    mass_silence: bool,
+    sweep: u64,
+    heard: BTreeMap<Epoch, Heard>,
+    claimants: BTreeMap<Name, Vec<Claimant>>,
+}
+
+impl Heard {
+    fn never(at: Instant, counted_at: Duration) -> Self {
+        Self { at, counted_at, ever: false, echo: None, report: None, gate_open_since: None, proved: None, sweep: 0 }
+    }
+
+    /// The index of its proof, if it has echoed a later time.
+    pub fn contradicts(&self) -> Option<u64> {
+        self.proved.filter(|&(_, known)| self.echo > Some(known)).map(|(index, _)| index)
+    }
+
+    pub fn report(&self) -> Option<&Report> {
+        self.report.as_ref().map(|(_, report)| report)
+    }
+
+    /// Whether it has missed two heartbeats.
+    pub fn is_suspect(&self, timing: &Timing, now: Instant) -> bool {
+        let period = self.report().map_or(timing.heartbeat, |report| report.heartbeat.max(timing.heartbeat));
+        !self.ever || now.since(self.at) >= period.saturating_mul(2)
+    }
+
+    /// The `silence` that it is judged by.
+    pub fn allowance(&self, timing: &Timing) -> Duration {
+        self.report().map_or(timing.silence, |report| report.silence.max(timing.silence))
+    }
+}
+
+impl Observer {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            counted: Duration::ZERO,
+            last_tick: now,
+            awake_since: now,
+            mass_silence: false,
+            sweep: 0,
+            heard: BTreeMap::new(),
+            claimants: BTreeMap::new(),
+        }
+    }
+
+    /// How often [`Self::tick`] is due.
+    pub fn period(timing: &Timing) -> Duration {
+        (timing.heartbeat / 4).clamp(Duration::from_millis(10), Duration::from_millis(50))
+    }
+
+    fn stall(timing: &Timing) -> Duration {
+        timing.heartbeat.clamp(Self::period(timing) * 4, Duration::from_secs(1))
+    }
+
+    /// Moves the counted clock, and follows the state.
+    pub fn tick(&mut self, state: &State, now: Instant) {
+        let (timing, gap) = (&state.spec.timing, now.since(self.last_tick));
+        self.last_tick = now;
+        if gap > Self::stall(timing) {
+            self.awake_since = now;
+        } else if !self.mass_silence {
+            self.counted += gap;
+        }
+
+        self.sweep += 1;
+        let (mut running, mut silent) = (0, 0);
+        for (name, node) in &state.nodes {
+            for it in node.incarnations() {
+                let (counted, sweep) = (self.counted, self.sweep);
+                let heard = self.heard.entry(it.epoch).or_insert_with(|| {
+                    // It was heard as a claimant, even if it dies before its first heartbeat under this epoch.
+                    let mut claimants = self.claimants.get(name).into_iter().flatten();
+                    claimants.find(|claimant| claimant.claim.nonce == it.nonce).map_or_else(
+                        || Heard::never(now, counted),
+                        |claimant| Heard {
+                            ever: true,
+                            echo: claimant.echo,
+                            report: Some((Instant(0), claimant.report.timing_only())),
+                            ..Heard::never(claimant.at, claimant.counted_at)
+                        },
+                    )
+                });
+                heard.sweep = sweep;
+                if let Some(fence) = &it.fence
+                    && heard.proved.is_none_or(|(index, _)| index != fence.index)
+                {
+                    heard.proved = Some((fence.index, now));
+                }
+                if it.is_running() {
+                    running += 1;
+                    silent += usize::from(heard.is_suspect(timing, now));
+                }
+            }
+        }
+        self.mass_silence = state.spec.guards.max_unhealthy.exceeded_by(silent, running);
+        self.heard.retain(|_, heard| heard.sweep == self.sweep);
+        self.claimants.retain(|name, claimants| {
+            let admitted = state.nodes.get(name).map(|node| node.current.nonce);
+            claimants.retain(|it| now.since(it.at) < CLAIM_KEPT && Some(it.claim.nonce) != admitted);
+            !claimants.is_empty()
+        });
+    }
+
+    /// `echo` is a stamp of this process. `report` comes with the time at which it was sent.
+    pub fn hear(&mut self, epoch: Epoch, echo: Option<Instant>, report: Option<(Instant, Report)>, now: Instant) {
+        let heard = self.heard.entry(epoch).or_insert_with(|| Heard::never(now, self.counted));
+        (heard.at, heard.counted_at, heard.ever, heard.echo) = (now, self.counted, true, heard.echo.max(echo));
+        if report.as_ref().map(|(sent, _)| sent) >= heard.report.as_ref().map(|(sent, _)| sent) {
+            heard.report = report;
+        }
+        if heard.report().is_some_and(|report| report.gate_open) {
+            heard.gate_open_since.get_or_insert(now);
+        }
+    }
+
+    pub fn hear_claim(&mut self, name: &Name, claim: Claim, echo: Option<Instant>, report: Report, now: Instant) {
+        let claimants = self.claimants.entry(name.clone()).or_default();
+        claimants.retain(|other| other.claim.nonce != claim.nonce);
+        // An agent that keeps losing its memory must not fill this.
+        claimants.drain(..claimants.len().saturating_sub(3));
+        claimants.push(Claimant { claim, at: now, counted_at: self.counted, echo, report });
+    }
+
+    pub fn heard(&self, epoch: Epoch) -> Option<&Heard> {
+        self.heard.get(&epoch)
+    }
+
+    pub fn silence(&self, epoch: Epoch, now: Instant) -> Option<Silence> {
+        let Heard { at, counted_at, ever, .. } = *self.heard.get(&epoch)?;
+        Some(Silence { ever, plain: now.since(at), counted: self.counted.saturating_sub(counted_at) })
+    }
+
+    /// The agents that are asking to be admitted now.
+    pub fn claimants(&self, now: Instant) -> impl Iterator<Item = (&Name, &Claimant)> {
+        let all = self.claimants.iter().flat_map(|(name, claimants)| claimants.iter().map(move |it| (name, it)));
+        all.filter(move |(_, claimant)| claimant.is_fresh(now))
+    }
+
+    pub fn claimants_of(&self, name: &Name, now: Instant) -> impl Iterator<Item = &Claimant> {
+        self.claimants.get(name).into_iter().flatten().filter(move |claimant| claimant.is_fresh(now))
+    }
+
+    pub fn mass_silence(&self) -> bool {
+        self.mass_silence
+    }
+
+    /// After a stall, heartbeats lie unread in the sockets, and every node looks silent for a moment.
+    pub fn is_drowsy(&self, timing: &Timing, now: Instant) -> bool {
+        now.since(self.awake_since) < timing.heartbeat
+    }
+
+    /// Incarnations that echoed a time later than their proof, with the index of that proof.
+    pub fn contradicted(&self) -> impl Iterator<Item = (Epoch, u64)> {
+        self.heard.iter().filter_map(|(&epoch, heard)| Some((epoch, heard.contradicts()?)))
+    }
+}
+
+impl Claimant {
+    fn is_fresh(&self, now: Instant) -> bool {
+        now.since(self.at) < self.report.heartbeat.saturating_mul(2)
+    }
+}

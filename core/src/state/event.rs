@@ -1,0 +1,130 @@
+//! The history: what happened, for people and for programs that watch.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    names::{Epoch, Name},
+    time::WallTime,
+};
+
+/// How many events are kept. They are part of the state, so they outlive compaction.
+pub const HISTORY: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    /// Counts the events. A watch resumes from it.
+    pub index: u64,
+    pub time: WallTime,
+    pub node: Option<Name>,
+    pub epoch: Option<Epoch>,
+    pub kind: Kind,
+    /// The reason, proof, guard, evidence or mode, as [`Kind::key`] says.
+    pub value: Option<String>,
+    /// A sentence for people.
+    pub detail: String,
+}
+
+macro_rules! kinds {
+    ($($variant:ident $name:literal $($key:literal)?,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Kind {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl Kind {
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            /// What [`Event::value`] is called in an event of this kind.
+            pub fn key(self) -> Option<&'static str> {
+                match self {
+                    $(Self::$variant => None$(.or(Some($key)))?,)*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    Admitted "admitted",
+    Rejoined "rejoined",
+    Watchdog "watchdog" "mode",
+    Stopped "stopped",
+    Started "started",
+    Held "held" "guard",
+    Condemned "condemned" "reason",
+    PoweringOff "powering-off",
+    PowerFailed "power-failed",
+    Fenced "fenced" "proof",
+    Alarm "alarm",
+    Confirmed "confirmed",
+    Releasing "releasing" "evidence",
+    Released "released",
+    LeftOff "left-off" "guard",
+    PoweredOn "powered-on",
+    Replaced "replaced",
+    Lifted "lifted",
+    Forgotten "forgotten",
+    Paused "paused",
+    Resumed "resumed",
+    Applied "applied",
+    Panel "panel",
+    Members "members",
+    Denied "denied",
+    Restored "restored",
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    events: VecDeque<Event>,
+    last: u64,
+}
+
+impl History {
+    /// The index of the newest event.
+    pub fn last(&self) -> u64 {
+        self.last
+    }
+
+    /// Oldest first. If the first one is not `index + 1`, events were dropped.
+    pub fn after(&self, index: u64) -> impl DoubleEndedIterator<Item = &Event> {
+        self.events.range(self.events.partition_point(|event| event.index <= index)..)
+    }
+
+    pub(super) fn skip(&mut self, indexes: u64) {
+        self.last += indexes;
+    }
+}
+
+/// Writes the events of one entry, about one subject.
+pub(super) struct Journal<'a> {
+    pub history: &'a mut History,
+    pub time: WallTime,
+    pub node: Option<&'a Name>,
+    pub epoch: Option<Epoch>,
+}
+
+impl Journal<'_> {
+    pub fn note(&mut self, kind: Kind, detail: impl Into<String>) {
+        self.push(kind, None, detail.into());
+    }
+
+    pub fn note_with(&mut self, kind: Kind, value: &str, detail: impl Into<String>) {
+        self.push(kind, Some(value.to_owned()), detail.into());
+    }
+
+    fn push(&mut self, kind: Kind, value: Option<String>, detail: String) {
+        let History { events, last } = self.history;
+        *last += 1;
+        if events.len() == HISTORY {
+            events.pop_front();
+        }
+        let (time, node, epoch) = (self.time, self.node.cloned(), self.epoch);
+        events.push_back(Event { index: *last, time, node, epoch, kind, value, detail });
+    }
+}
