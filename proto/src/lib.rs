@@ -2,9 +2,11 @@
 
 pub mod address;
 pub mod bundle;
+pub mod clock;
 pub mod identity;
 pub mod pki;
 pub mod tls;
+pub mod wire;
 
 /// The messages and services of the `picket.v1` package.
 #[allow(clippy::large_enum_variant)]
