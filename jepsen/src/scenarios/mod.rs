@@ -1,0 +1,68 @@
+//! The table of scenarios. To add one, write its function and give it an entry in [`ALL`].
+
+mod controls;
+mod lab_check;
+mod lab_check_kubernetes;
+
+use anyhow::{Context, Result};
+
+use self::{Suite::*, Weight::*, needs::*};
+use crate::lab::Lab;
+
+#[rustfmt::skip]
+pub const ALL: &[Scenario] = &[
+    Scenario { name: "lab-check", run: lab_check::run, suite: Ci, weight: Light, needs: &[BMC, DISK, &["ipmitool", "busybox"]],
+        about: "the lab's own hosts, networks, BMCs, watchdogs, disks and clocks do what they claim" },
+    Scenario { name: "lab-check-kubernetes", run: lab_check_kubernetes::run, suite: All, weight: Heavy, needs: &[CONTROL_PLANE],
+        about: "the lab's three-host control plane survives a host, and its played Nodes follow theirs" },
+    Scenario { name: "control-no-fence", run: controls::no_fence, suite: Ci, weight: Medium, needs: &[CONTROL_PLANE, KUBELETS],
+        about: "a release with no fence, on real kubelets: passes only if the checker finds two writers" },
+];
+
+pub struct Scenario {
+    pub name: &'static str,
+    /// One line.
+    pub about: &'static str,
+    pub suite: Suite,
+    pub weight: Weight,
+    /// Groups of programs, from [`needs`] or written out. A scenario that lacks one fails, and says which.
+    pub needs: &'static [&'static [&'static str]],
+    pub run: fn(&Lab) -> Result<()>,
+}
+
+/// Each suite includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Suite {
+    /// What `make test` runs
+    Ci,
+    /// Every scenario
+    All,
+}
+
+/// How much of the machine a scenario takes.
+#[derive(Clone, Copy, Debug)]
+pub enum Weight {
+    /// Mostly waits. Takes one of `--jobs`.
+    Light,
+    /// Takes two, as one Kubernetes control plane does.
+    Medium,
+    /// Runs alone.
+    Heavy,
+}
+
+/// Programs that scenarios need. Picket's own are looked for in `--bin-dir`, and the others on PATH.
+pub mod needs {
+    /// Every scenario needs these, without saying so.
+    pub const LAB: &[&str] = &["ip", "nft", "unshare", "nsenter", "mount"];
+    pub const PICKET: &[&str] = &["picket", "picket-agent"];
+    pub const BMC: &[&str] = &["ipmi_sim"];
+    pub const DISK: &[&str] = &["mkfs.ext4", "fsfreeze"];
+    pub const CONTROL_PLANE: &[&str] =
+        &["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+    pub const KUBELETS: &[&str] = &["kubelet", "containerd", "ctr", "runc", "busybox"];
+}
+
+pub fn find(name: &str) -> Result<&'static Scenario> {
+    let found = ALL.iter().find(|scenario| scenario.name == name);
+    found.with_context(|| format!("no scenario is called {name:?}; `picket-jepsen list` names them"))
+}
