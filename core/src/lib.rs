@@ -15,4 +15,5 @@ pub mod release;
 pub mod spec;
 pub mod state;
 pub mod terms;
+pub mod text;
 pub mod time;
