@@ -16,8 +16,8 @@ use crate::{
 };
 
 pub const CLUSTER: &str = "lab";
-pub const COORDINATOR_PORT: u16 = 7400;
-pub const AGENT_PORT: u16 = 7401;
+pub const COORDINATOR_PORT: u16 = 7420;
+pub const AGENT_PORT: u16 = 7421;
 
 /// Changes a host's coordinator or agent before it is installed.
 pub type Adjust = Box<dyn Fn(&Host, Service) -> Service + Send + Sync>;

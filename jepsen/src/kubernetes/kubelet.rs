@@ -27,6 +27,8 @@ impl Kubernetes {
         }
         let containerd = format!(
             r#"version = 2
+# This one would try to load a kernel module.
+disabled_plugins = ["io.containerd.snapshotter.v1.aufs"]
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{IMAGE}"
 disable_apparmor = true

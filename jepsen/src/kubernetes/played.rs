@@ -22,6 +22,7 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/le
 
 /// Does for a host what a kubelet would: registers its Node, reports its boot id, renews its lease, calls its pods
 /// Ready, and finishes their deletion. It falls silent whenever the host is off, hung, or cut off from the API.
+/// It mounts nothing, and so reports no volume in use.
 #[derive(Clone)]
 pub struct PlayedNode {
     api: Api,

@@ -87,6 +87,11 @@ impl Cgroup {
         Ok(cgroup)
     }
 
+    /// For the lab's own processes that a sweep must be able to find.
+    pub fn for_tools(lab: &str) -> Result<Self> {
+        Self { path: unified()?.join(lab), twins: Vec::new() }.child("tools")
+    }
+
     pub fn child(&self, name: &str) -> Result<Self> {
         fs::create_dir_all(self.path.join(name))?;
         Ok(Self { path: self.path.join(name), twins: self.twins.clone() })
@@ -157,7 +162,6 @@ impl Claim {
         for (controllers, _) in legacy()? {
             find(&Path::new(MOUNT).join(controllers), &self.name, &mut cgroup.twins);
         }
-        cgroup.kill()?;
         wait_within(secs(60), "a lab's processes to end", || {
             // The lab's own PID 1 sees its disks directly. After a sweep, only the processes stuck on them do.
             if rustix::process::getpid().is_init() {
@@ -165,6 +169,7 @@ impl Claim {
             } else {
                 pids(&cgroup.path).iter().for_each(|pid| disk::thaw_all(Path::new(&format!("/proc/{pid}/root"))));
             }
+            cgroup.kill()?;
             Ok((!cgroup.says("populated 1")).then_some(()))
         })?;
         cgroup.remove()

@@ -5,13 +5,15 @@ use std::{
     io::{ErrorKind, Write},
     os::unix::fs::MetadataExt,
     path::Path,
+    process::{Command, Stdio},
     sync::{Arc, Mutex},
+    thread,
 };
 
 use anyhow::{Result, ensure};
 
-use super::{DISKS, Journal, ROOT, lock};
-use crate::command::run;
+use super::{DISKS, Host, Journal, ROOT, cgroup::Cgroup, lock};
+use crate::{command::run, time::wait_until};
 
 const SIZE: u64 = 64 << 20;
 const LOOP_MAJOR: u32 = 7;
@@ -21,12 +23,14 @@ const LOOP_MAJOR: u32 = 7;
 pub struct Disk {
     host: String,
     journal: Journal,
+    tools: Cgroup,
     stalled: Arc<Mutex<bool>>,
 }
 
 impl Disk {
-    pub(super) fn create(host: &str, journal: Journal) -> Result<Self> {
-        let disk = Self { host: host.into(), journal, stalled: Arc::default() };
+    pub(super) fn create(host: &Host) -> Result<Self> {
+        let (journal, tools) = (host.journal().clone(), Cgroup::for_tools(&host.lab().0.cgroup)?);
+        let disk = Self { host: host.to_string(), journal, tools, stalled: Arc::default() };
         let image = format!("{ROOT}/hosts/{host}/disk.img");
         File::create(&image)?.set_len(SIZE)?;
         fs::create_dir(disk.path())?;
@@ -84,9 +88,23 @@ impl Disk {
             ensure!(is_lab_disk(Path::new(&self.path())), "{} is no longer the lab's loop file system", self.path());
             run("fsfreeze", &[if wanted { "--freeze" } else { "--unfreeze" }, &self.path()])?;
             *stalled = wanted;
+            if wanted {
+                self.anchor()?;
+            }
             self.journal.fault(&self.host, if wanted { "disk stalled" } else { "disk resumed" });
         }
         Ok(())
+    }
+
+    /// Gets a process stuck on the frozen disk. Should the whole lab be killed, that process cannot die, and so keeps
+    /// the mount where the next sweep finds and thaws it. Otherwise the file system would stay frozen, out of reach.
+    fn anchor(&self) -> Result<()> {
+        let launcher = self.tools.launcher();
+        let mut command = Command::new(&launcher[0]);
+        let mut child = command.args(&launcher[1..]).args(["touch", &self.path()]).stdin(Stdio::null()).spawn()?;
+        let stat = format!("/proc/{}/stat", child.id());
+        thread::spawn(move || child.wait());
+        wait_until("the disk to hold a writer up", || Ok(fs::read_to_string(&stat)?.contains("(touch) D")))
     }
 
     fn ballast(&self) -> String {

@@ -123,7 +123,7 @@ impl Host {
     pub fn disk(&self) -> Result<Disk> {
         let mut state = self.state();
         if state.disk.is_none() {
-            state.disk = Some(Disk::create(self.name(), self.journal().clone())?);
+            state.disk = Some(Disk::create(self)?);
         }
         state.disk.clone().context("no disk")
     }

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::{
     process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal},
     thread::{LinkNameSpaceType, move_into_link_name_space},
@@ -108,6 +108,7 @@ impl Host {
 
     /// Runs a command on the host, and returns its standard output, trimmed. It fails if the command does.
     pub fn run(&self, words: &[&str]) -> Result<String> {
+        ensure!(self.is_up(), "{self} is off or hung, and cannot run {words:?}");
         let service = Service::new("command", words.iter().copied());
         let (child, _) = self.enter(&self.state(), &service, Stdio::piped(), Stdio::piped())?;
         stdout_of(&format!("{self}: {}", words.join(" ")), &child.wait_with_output()?)

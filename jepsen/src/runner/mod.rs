@@ -53,7 +53,7 @@ pub struct RunOptions {
     #[arg(long, env = "PICKET_TIME", value_parser = parse_duration)]
     time: Option<Duration>,
     /// Where to keep logs, in a folder for each scenario [default: a new temporary folder]
-    #[arg(long, env = "PICKET_OUT", value_name = "DIR")]
+    #[arg(long, env = "PICKET_LAB_OUT", value_name = "DIR")]
     out: Option<PathBuf>,
     /// Where picket and picket-agent are [default: beside this program]
     #[arg(long, env = "PICKET_BIN_DIR", value_name = "DIR")]
@@ -87,9 +87,11 @@ pub fn run(options: &RunOptions) -> Result<bool> {
         Some(out) => std::path::absolute(out)?,
         None => tempfile::Builder::new().prefix("picket-jepsen-").tempdir()?.keep(),
     };
+    // Looked up once: after a rebuild the kernel would name the deleted file.
+    let program = env::current_exe()?;
     let bin_dir = match &options.bin_dir {
         Some(dir) => dir.canonicalize().with_context(|| format!("cannot use --bin-dir {}", dir.display()))?,
-        None => env::current_exe()?.parent().context("this program is in no folder")?.into(),
+        None => program.parent().context("this program is in no folder")?.into(),
     };
     let seed = options.seed.unwrap_or_else(|| rand::random::<u32>().into());
     let mut report = Report { format: options.output, passed: 0, failed: 0 };
@@ -108,17 +110,18 @@ pub fn run(options: &RunOptions) -> Result<bool> {
             let scenario = waiting.remove(next);
             let (out, bin_dir) = (out.join(scenario.name), bin_dir.clone());
             let job = Job { scenario: scenario.name.into(), seed, time: options.time, out, bin_dir };
-            match start(scenario, &job) {
+            match start(&program, scenario, &job) {
                 Ok(child) => running.push(Running { scenario, job, child, since: Instant::now() }),
                 Err(error) => report.add(&job, Duration::ZERO, Err(error)),
             }
             continue;
         }
-        thread::sleep(millis(100));
+        thread::sleep(millis(200));
+        // A lab whose PID 1 was killed during a disk stall cannot end until it is swept.
+        cgroup::sweep()?;
         running.retain_mut(|run| {
             let Some(verdict) = run.verdict().transpose() else { return true };
-            let failed = verdict.is_err();
-            if failed {
+            if verdict.is_err() {
                 show_tails(&run.job.out);
             }
             report.add(&run.job, run.since.elapsed(), verdict);
@@ -143,7 +146,7 @@ fn choose(options: &RunOptions) -> Result<Vec<&'static Scenario>> {
     Ok(scenarios::ALL.iter().filter(wanted).collect())
 }
 
-fn start(scenario: &Scenario, job: &Job) -> Result<Child> {
+fn start(runner: &Path, scenario: &Scenario, job: &Job) -> Result<Child> {
     for program in [scenarios::needs::LAB].iter().chain(scenario.needs).copied().flatten() {
         if program.starts_with("picket") {
             let (found, dir) = (job.bin_dir.join(program).is_file(), job.bin_dir.display());
@@ -158,7 +161,7 @@ fn start(scenario: &Scenario, job: &Job) -> Result<Child> {
     // keeps a Ctrl-C from killing it before it has cleaned up.
     Command::new("unshare")
         .args(["--mount", "--pid", "--net", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc"])
-        .arg(env::current_exe()?)
+        .arg(runner)
         .arg("supervise")
         .args(job.args())
         .env_clear()
@@ -201,7 +204,6 @@ impl Running {
             }
             None if self.since.elapsed() > limit => {
                 drop(self.child.stdin.take());
-                cgroup::sweep()?;
                 self.child.wait()?;
                 bail!("still running after {limit:?}")
             }

@@ -83,15 +83,11 @@ pub fn supervise(job: &Job) -> Result<bool> {
     // A host's PID namespace empties only once the scenario's orphans in it are reaped.
     let removal = thread::spawn(move || claim.remove());
     while !removal.is_finished() {
-        reap_orphans_of_hosts();
+        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
         thread::sleep(Duration::from_millis(10));
     }
     removal.join().map_err(|_| anyhow::anyhow!("the clean-up panicked"))??;
     Ok(passed)
-}
-
-fn reap_orphans_of_hosts() {
-    while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
 }
 
 /// Hides this machine's /run, and with it the sockets of its own daemons, behind the lab's.
@@ -119,6 +115,7 @@ pub fn play(job: &Job) -> Result<()> {
     let cgroup = env::var(CGROUP_VARIABLE).unwrap_or_default();
     let supervised = getppid() == Some(Pid::INIT) && !cgroup.is_empty() && Path::new(BIN).is_dir();
     ensure!(supervised, "this is a part of `picket-jepsen run`; use that");
+    println!("cgroup {cgroup}");
     let lab = Lab::new(job.seed, job.time, &cgroup)?;
     (scenarios::find(&job.scenario)?.run)(&lab)?;
     lab.journal().check_lab()

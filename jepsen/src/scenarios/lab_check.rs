@@ -213,7 +213,17 @@ fn disk(host: &Host) -> Result<()> {
     stall()?;
     host.power_cut()?;
     host.power_on()?;
-    host.sh(&write)?;
-    // Left stalled, with a writer stuck on it: the lab must be able to end like this.
-    stall().map(drop)
+    host.sh(&write).map(drop)
+}
+
+/// Ends in the state that is hardest to clean up, after holding it for `--time`. The runner's tests kill it there.
+pub fn stuck(lab: &Lab) -> Result<()> {
+    let host = lab.host(&format!("stuck-{}", lab.seed()))?;
+    host.delegate_cgroups()?;
+    host.power_on()?;
+    host.disk()?.stall()?;
+    host.hang()?;
+    lab.note("stuck");
+    sleep(lab.time().unwrap_or_default());
+    Ok(())
 }

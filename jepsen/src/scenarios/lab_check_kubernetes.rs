@@ -1,12 +1,12 @@
-//! The lab checks its three-host control plane, its played Nodes and its service accounts.
+//! The lab checks its three-host control plane, its Nodes, played and real, and its service accounts.
 
 use crate::{
     command,
-    kubernetes::{CONTROLLER_MANAGER, ETCD, NODES, PODS, condition, is_terminating, meta, workload::idle_pod},
+    kubernetes::{CONTROLLER_MANAGER, ETCD, KUBELET, NODES, PODS, condition, is_terminating, meta, workload::idle_pod},
     prelude::*,
 };
 
-pub fn run(lab: &Lab) -> Result<()> {
+pub fn control_plane(lab: &Lab) -> Result<()> {
     let [m1, m2, m3, node] = lab.hosts(["m1", "m2", "m3", "n1"])?;
     let plan = KubernetesPlan { managers: vec![m3.clone()], ..KubernetesPlan::new([&m1, &m2, &m3]) };
     let cluster = Kubernetes::start(lab, plan)?;
@@ -56,4 +56,42 @@ pub fn run(lab: &Lab) -> Result<()> {
     ensure!(write.is_err(), "one member of three took a write");
     m1.power_on()?;
     wait_for("a write after the quorum returned", || label("back").map(Some)).map(drop)
+}
+
+pub fn kubelets(lab: &Lab) -> Result<()> {
+    let [control, node] = lab.hosts(["control", "n1"])?;
+    let gate = ["sh", "-c", "echo at the gate; until [ -e /run/open ]; do sleep 0.1; done"].map(String::from);
+    let plan = KubernetesPlan { gate: Some(gate.into()), ..KubernetesPlan::new([&control]).with_kubelets([&node]) };
+    let cluster = Kubernetes::start(lab, plan)?;
+    let (database, kubelet) = (cluster.create_database("db")?, node.unit(KUBELET));
+    let volume = &database.volume;
+    let silent = |what: &str| {
+        let count = volume.writes()?.len();
+        holds_for(secs(2), what, || {
+            ensure!(volume.writes()?.len() == count, "the pod wrote");
+            Ok(())
+        })
+    };
+    wait_until("the kubelet to reach its gate", || Ok(kubelet.log()?.contains("at the gate")))?;
+    silent("nothing runs before the gate opens")?;
+    ensure!(cluster.node("n1")?.is_none(), "the kubelet did not wait for its gate");
+    node.sh(": >/run/open")?;
+    let (_, first) = cluster.wait_for_database(&database)?;
+
+    kubelet.stop()?;
+    volume.wait_for_write(now() + 1.0, |_| true).context("containers should outlive their kubelet")?;
+    kubelet.start()?;
+    node.hang()?;
+    silent("a hung host's pods are hung")?;
+    node.resume()?;
+    volume.wait_for_write(now(), |_| true)?;
+    node.power_cut()?;
+    silent("a power cut ends the pods")?;
+
+    let since = now();
+    node.power_on()?;
+    node.sh(": >/run/open")?;
+    cluster.wait_for_nodes([&node])?;
+    volume.wait_for_write(since, |write| write.writer == first.writer).context("a new boot should restart its pod")?;
+    volume.check_one_writer()
 }

@@ -13,7 +13,11 @@ use crate::lab::Lab;
 pub const ALL: &[Scenario] = &[
     Scenario { name: "lab-check", run: lab_check::run, suite: Ci, weight: Light, needs: &[BMC, DISK, &["ipmitool", "busybox"]],
         about: "the lab's own hosts, networks, BMCs, watchdogs, disks and clocks do what they claim" },
-    Scenario { name: "lab-check-kubernetes", run: lab_check_kubernetes::run, suite: All, weight: Heavy, needs: &[CONTROL_PLANE],
+    Scenario { name: "lab-check-exit", run: lab_check::stuck, suite: Ci, weight: Light, needs: &[DISK],
+        about: "a lab ends cleanly with a host hung and its disk stalled" },
+    Scenario { name: "lab-check-kubelets", run: lab_check_kubernetes::kubelets, suite: All, weight: Medium, needs: &[CONTROL_PLANE, KUBELETS],
+        about: "the lab's kubelets wait for their gate, and their pods stop with their host and not with them" },
+    Scenario { name: "lab-check-kubernetes", run: lab_check_kubernetes::control_plane, suite: All, weight: Heavy, needs: &[CONTROL_PLANE],
         about: "the lab's three-host control plane survives a host, and its played Nodes follow theirs" },
     Scenario { name: "control-no-fence", run: controls::no_fence, suite: Ci, weight: Medium, needs: &[CONTROL_PLANE, KUBELETS],
         about: "a release with no fence, on real kubelets: passes only if the checker finds two writers" },
