@@ -4,7 +4,9 @@
 //! So pods are first marked, which is harmless, and removed only once the log records why no later boot can have
 //! started them.
 
-use std::collections::BTreeMap;
+pub mod procedure;
+
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +21,12 @@ pub struct Pod {
     pub namespace: String,
     pub name: String,
     pub uid: String,
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
 }
 
 /// What `release: deleteNode` gives back to the Node when it registers again.

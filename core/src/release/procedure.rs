@@ -1,0 +1,229 @@
+//! Carrying out one release step against the Kubernetes API. The coordinator and the simulator both run this code.
+//!
+//! Every write goes: read the object, confirm that the step is still due, write on condition that the object is the one
+//! that was read. A deposed leader's write can then land only on an object that nobody has acted on since. Every step
+//! can be run again from its start, and nothing here waits: the leader retries.
+
+mod api;
+mod taints;
+
+use std::collections::BTreeSet;
+
+use futures_util::future::{join, join_all};
+
+pub use self::{
+    api::{Api, ApiError, NodeView, PodView, Report, Taint, Toleration},
+    taints::{FENCED, NO_EXECUTE, NO_SCHEDULE, OUT_OF_SERVICE},
+};
+use super::{Marked, Pod, Progress, Release, Step};
+use crate::{
+    names::{Epoch, Name},
+    spec::ReleaseMode,
+};
+
+/// How often a Node is read again at once when someone else wrote it first.
+const CONFLICTS: usize = 5;
+/// How often the mark goes after pods that were bound meanwhile. A controller that names the node in its pods would keep
+/// it going for ever. The fenced boot never ran those, and the eviction takes them.
+const ROUNDS: usize = 3;
+
+pub async fn run(api: &impl Api, node: &Name, step: &Step) -> Result<Progress, String> {
+    let run = Run { api, name: node };
+    match step {
+        Step::Mark { epoch, mode } => run.mark(*epoch, *mode).await,
+        Step::Remove { epoch, release } => run.remove(*epoch, release).await,
+        Step::Evict { .. } => run.evict().await,
+        Step::Lift { epoch, boot_id, releases } => run.lift(*epoch, boot_id, releases).await,
+    }
+}
+
+struct Run<'a, A> {
+    api: &'a A,
+    name: &'a Name,
+}
+
+impl<A: Api> Run<'_, A> {
+    async fn mark(&self, epoch: Epoch, mode: ReleaseMode) -> Result<Progress, String> {
+        let Some(tainted) = self.edit_node(|node| node.mark(epoch)).await? else { return Ok(Progress::NoNode) };
+        let mut pods = self.pods().await?;
+        for round in 0..ROUNDS {
+            let (spared, rest): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.is_spared());
+            let unmarked: Vec<_> = rest.into_iter().filter(|pod| !pod.terminating).collect();
+            let serving: Vec<_> = spared.into_iter().filter(|pod| pod.ready).collect();
+            if unmarked.is_empty() && (serving.is_empty() || round > 0) {
+                break;
+            }
+            self.api.confirm().await?;
+            // Without grace this would be the removal. With the pod's own, a late mark is an ordinary deletion.
+            let marks = unmarked.iter().map(|pod| self.delete_pod(&pod.id, pod.grace_seconds.max(1)));
+            // Takes the dead pods that stay behind out of their Services' endpoints. Kubernetes does so too, a minute
+            // later, so a failure must not hold up the release.
+            let reports = serving.iter().map(|pod| self.api.report_pod(pod, Report::NotReady));
+            let (marks, reports) = (join_all(marks), join_all(reports));
+            join(marks, reports).await.0.into_iter().collect::<Result<(), _>>()?;
+            pods = self.pods().await?;
+        }
+
+        let Some(node) = self.node().await? else { return Ok(Progress::NoNode) };
+        if node.uid != tainted.uid || !node.is_marked(epoch) {
+            return Ok(Progress::Waiting("the Node was replaced, or lost its taint, during the mark".into()));
+        }
+        Ok(Progress::Marked(Marked {
+            pods: pods.into_iter().filter(|pod| pod.terminating && !pod.is_spared()).map(|pod| pod.id).collect(),
+            saved: (mode == ReleaseMode::DeleteNode).then(|| node.save()),
+            boot_id: node.boot_id,
+        }))
+    }
+
+    async fn remove(&self, epoch: Epoch, release: &Release) -> Result<Progress, String> {
+        // A Node that registered after the saved one was deleted is the next boot's.
+        let is_fenced = |node: &NodeView| release.saved.as_ref().is_none_or(|saved| saved.uid == node.uid);
+        let taint = |node: &mut NodeView| {
+            if is_fenced(node) {
+                node.mark(epoch);
+                node.take_out_of_service(NO_SCHEDULE);
+            }
+        };
+        let node = self.edit_node(taint).await?;
+
+        let listed = listed(std::slice::from_ref(release));
+        let mut pods = self.pods().await?;
+        let doomed: Vec<_> = pods.iter().filter(|pod| listed.contains(&pod.id)).collect();
+        if !doomed.is_empty() {
+            self.api.confirm().await?;
+            let removals = join_all(doomed.iter().map(|pod| self.delete_pod(&pod.id, 0)));
+            removals.await.into_iter().collect::<Result<(), _>>()?;
+            pods = self.pods().await?;
+        }
+
+        // A finalizer is its owner's to remove. But Jobs, and the controller that detaches volumes, wait for such a pod
+        // to end, which its kubelet will never report.
+        let held: Vec<_> = pods.iter().filter(|pod| listed.contains(&pod.id) && !pod.ended).collect();
+        if !held.is_empty() {
+            self.api.confirm().await?;
+            let reports = join_all(held.iter().map(|pod| self.api.report_pod(pod, Report::Failed))).await;
+            for (pod, report) in held.iter().zip(reports) {
+                report.map_err(|why| format!("cannot end the pod {}, which a finalizer holds: {why}", pod.id))?;
+            }
+        }
+
+        if let Some(node) = node.filter(|node| release.saved.is_some() && is_fenced(node)) {
+            // The taint goes with the Node, and without it a volume is detached only after six minutes.
+            if let Some(waiting) = self.attached(&pods, &listed).await? {
+                return Ok(waiting);
+            }
+            self.api.confirm().await?;
+            done(self.api.delete_node(self.name, &node.uid).await)
+                .map_err(|why| format!("cannot delete the Node: {why}"))?;
+        }
+        Ok(Progress::Done)
+    }
+
+    async fn evict(&self) -> Result<Progress, String> {
+        // A Node without the taints has registered anew, and its pods are a later boot's.
+        let turn = |node: &mut NodeView| {
+            if node.is_tainted_by_picket() {
+                node.take_out_of_service(NO_EXECUTE);
+            }
+        };
+        self.edit_node(turn).await?;
+        Ok(Progress::Done)
+    }
+
+    async fn lift(&self, epoch: Epoch, boot_id: &str, releases: &[Release]) -> Result<Progress, String> {
+        let waiting = |why: &str| Ok(Progress::Waiting(why.into()));
+        let is_back = |node: &NodeView| node.ready && node.boot_id.as_deref() == Some(boot_id);
+        // This comes first, because the network plugin that makes a Node Ready may select it by a label.
+        let restore = |node: &mut NodeView| {
+            for saved in releases.iter().rev().filter_map(|release| release.saved.as_ref()) {
+                if saved.uid != node.uid {
+                    node.restore(saved);
+                }
+            }
+        };
+        match self.edit_node(restore).await? {
+            None => return waiting("the Node has not registered again"),
+            Some(node) if !is_back(&node) => return waiting("the Node is not yet Ready in its new boot"),
+            Some(_) => {}
+        }
+
+        let listed = listed(releases);
+        if !listed.is_empty() {
+            let pods = self.pods().await?;
+            // One that has ended is only a record, which a finalizer may keep for ever.
+            if let Some(pod) = pods.iter().find(|pod| listed.contains(&pod.id) && !pod.ended) {
+                return waiting(&format!("the pod {} is still there", pod.id));
+            }
+            if let Some(waiting) = self.attached(&pods, &listed).await? {
+                return Ok(waiting);
+            }
+        }
+
+        let lift = |node: &mut NodeView| {
+            if is_back(node) {
+                restore(node);
+                node.lift(epoch, boot_id);
+            }
+        };
+        match self.edit_node(lift).await? {
+            Some(node) if is_back(&node) => Ok(Progress::Done),
+            _ => waiting("the Node went away again"),
+        }
+    }
+
+    /// What to wait for, if a volume of the listed pods is still attached. They are gone and cannot be asked, so theirs
+    /// are the attachments that no other pod of the node accounts for.
+    async fn attached(&self, pods: &[PodView], listed: &BTreeSet<&Pod>) -> Result<Option<Progress>, String> {
+        let failed = |why| format!("cannot tell which volumes are attached: {why}");
+        let mut volumes = self.api.attachments(self.name).await.map_err(failed)?;
+        for pod in pods {
+            for claim in &pod.claims {
+                if !volumes.is_empty() && !listed.contains(&pod.id) {
+                    let used = self.api.volume(&pod.id.namespace, claim).await.map_err(failed)?;
+                    volumes.retain(|volume| Some(volume) != used.as_ref());
+                }
+            }
+        }
+        Ok(volumes.first().map(|volume| Progress::Waiting(format!("the volume {volume} is still attached"))))
+    }
+
+    /// Returns the Node as edited, or `None` if there is none. An edit that changes nothing writes nothing.
+    async fn edit_node(&self, edit: impl Fn(&mut NodeView)) -> Result<Option<NodeView>, String> {
+        for _ in 0..CONFLICTS {
+            let Some(read) = self.node().await? else { return Ok(None) };
+            let mut wanted = read.clone();
+            edit(&mut wanted);
+            if wanted == read {
+                return Ok(Some(wanted));
+            }
+            self.api.confirm().await?;
+            match self.api.update_node(self.name, &read, &wanted).await {
+                Ok(()) => return Ok(Some(wanted)),
+                Err(ApiError::Changed) => {}
+                Err(why) => return Err(format!("cannot write the Node: {why}")),
+            }
+        }
+        Err("cannot write the Node: something else keeps changing it".into())
+    }
+
+    async fn node(&self) -> Result<Option<NodeView>, String> {
+        self.api.node(self.name).await.map_err(|why| format!("cannot read the Node: {why}"))
+    }
+
+    async fn pods(&self) -> Result<Vec<PodView>, String> {
+        self.api.pods(self.name).await.map_err(|why| format!("cannot list the pods: {why}"))
+    }
+
+    async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), String> {
+        done(self.api.delete_pod(pod, grace_seconds).await).map_err(|why| format!("cannot delete the pod {pod}: {why}"))
+    }
+}
+
+fn listed(releases: &[Release]) -> BTreeSet<&Pod> {
+    releases.iter().flat_map(|release| &release.pods).collect()
+}
+
+/// A deletion has done its job if the object is gone, or another has its name.
+fn done(deletion: Result<(), ApiError>) -> Result<(), ApiError> {
+    deletion.or_else(|why| if why == ApiError::Changed { Ok(()) } else { Err(why) })
+}

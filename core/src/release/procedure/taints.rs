@@ -1,0 +1,94 @@
+//! What Picket writes on a Node, how it knows its own taints from another's, and which pods they spare.
+
+use super::{NodeView, PodView, Taint};
+use crate::{names::Epoch, release::SavedNode};
+
+/// Picket's own taint. Its value is the epoch that was fenced.
+pub const FENCED: &str = "picket.dev/fenced";
+/// Kubernetes looks only at this key when it detaches volumes, and at the effect when it evicts.
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// The value in Kubernetes' documentation, and so the one that tolerations name.
+const SHUTDOWN: &str = "nodeshutdown";
+/// An annotation with the effect of the out-of-service taint that Picket added. Any other is someone else's.
+const OWNED: &str = "picket.dev/out-of-service";
+/// An annotation that differs for each boot, so that a lift changes the Node even when it finds no taint.
+const LIFTED: &str = "picket.dev/lifted";
+
+pub const NO_SCHEDULE: &str = "NoSchedule";
+pub const NO_EXECUTE: &str = "NoExecute";
+
+impl NodeView {
+    pub fn has_taint(&self, key: &str, effect: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key && taint.effect == effect)
+    }
+
+    /// Whether a lift would find a taint of Picket's, or the record of one.
+    pub fn is_tainted_by_picket(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == FENCED) || self.annotations.contains_key(OWNED)
+    }
+
+    pub(super) fn is_marked(&self, epoch: Epoch) -> bool {
+        self.taints.iter().any(|taint| taint.key == FENCED && taint.value == epoch.to_string())
+    }
+
+    pub(super) fn mark(&mut self, epoch: Epoch) {
+        if !self.is_marked(epoch) {
+            self.taints.retain(|taint| taint.key != FENCED);
+            self.add(FENCED, &epoch.to_string(), NO_SCHEDULE);
+        }
+    }
+
+    /// Gives Picket's out-of-service taint this effect, unless someone else's has it already.
+    pub(super) fn take_out_of_service(&mut self, effect: &str) {
+        if self.annotations.get(OWNED).is_some_and(|owned| owned != effect) {
+            self.put_in_service();
+        }
+        if !self.has_taint(OUT_OF_SERVICE, effect) {
+            self.add(OUT_OF_SERVICE, SHUTDOWN, effect);
+            self.annotations.insert(OWNED.into(), effect.into());
+        }
+    }
+
+    pub(super) fn lift(&mut self, epoch: Epoch, boot_id: &str) {
+        self.put_in_service();
+        self.taints.retain(|taint| taint.key != FENCED);
+        self.annotations.insert(LIFTED.into(), format!("epoch {epoch}, boot {boot_id}"));
+    }
+
+    pub(super) fn save(&self) -> SavedNode {
+        let mut annotations = self.annotations.clone();
+        annotations.retain(|key, _| key != OWNED && key != LIFTED);
+        SavedNode { uid: self.uid.clone(), labels: self.labels.clone(), annotations }
+    }
+
+    /// What the new Node says of itself is newer, and stays.
+    pub(super) fn restore(&mut self, saved: &SavedNode) {
+        for (now, before) in [(&mut self.labels, &saved.labels), (&mut self.annotations, &saved.annotations)] {
+            for (key, value) in before {
+                now.entry(key.clone()).or_insert_with(|| value.clone());
+            }
+        }
+    }
+
+    fn put_in_service(&mut self) {
+        if let Some(effect) = self.annotations.remove(OWNED) {
+            self.taints.retain(|it| !(it.key == OUT_OF_SERVICE && it.value == SHUTDOWN && it.effect == effect));
+        }
+    }
+
+    fn add(&mut self, key: &str, value: &str, effect: &str) {
+        self.taints.push(Taint { key: key.into(), value: value.into(), effect: effect.into(), time_added: None });
+    }
+}
+
+impl PodView {
+    /// Like Kubernetes' eviction controller, this goes by the first toleration that matches.
+    pub fn is_spared(&self) -> bool {
+        let toleration = self.tolerations.iter().find(|it| {
+            ["", OUT_OF_SERVICE].contains(&it.key.as_str())
+                && ["", NO_EXECUTE].contains(&it.effect.as_str())
+                && it.value.as_deref().is_none_or(|value| value == SHUTDOWN)
+        });
+        self.mirror || toleration.is_some_and(|it| !it.limited)
+    }
+}
