@@ -1,6 +1,9 @@
 //! The replicated log, on openraft. None of openraft's types leave this module.
 //!
 //! Only a commit or [`Raft::read_index`] proves leadership. A [`View`] is a hint, and may be stale.
+//!
+//! openraft logs every failed heartbeat, several times a second. This module logs what an operator needs, so the
+//! `openraft` target can be turned off.
 
 mod codec;
 mod formation;

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use openraft::{
@@ -39,6 +39,8 @@ pub struct Network {
     standing: Arc<Standing>,
     /// openraft asks for a new client in every election, which must not wait for a handshake.
     links: Arc<Mutex<BTreeMap<Node, Link>>>,
+    /// When a failure to reach each member was last logged.
+    warned: Arc<Mutex<BTreeMap<u64, Instant>>>,
 }
 
 /// Two connections, so that heartbeats and votes never queue behind a large entry or a snapshot.
@@ -50,6 +52,7 @@ struct Link {
 
 /// More than any cluster has members. Only addresses tried and given up can bring the count this high.
 const MAX_LINKS: usize = 64;
+const WARN_EVERY: Duration = Duration::from_secs(30);
 
 async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Status> {
     match tokio::time::timeout(limit, call).await {
@@ -60,7 +63,7 @@ async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T
 
 impl Network {
     pub fn new(me: CoordinatorId, credentials: Credentials, standing: Arc<Standing>) -> Self {
-        Self { me, credentials, standing, links: Arc::default() }
+        Self { me, credentials, standing, links: Arc::default(), warned: Arc::default() }
     }
 
     fn link(&self, node: &Node) -> Result<Link, Status> {
@@ -107,6 +110,12 @@ pub struct Client {
 impl Client {
     /// Every failure makes openraft back off, a refusal too: asking a stranger again at once would only spin.
     fn failed(&self, status: Status) -> Unreachable<Types> {
+        let mut warned = locked(&self.network.warned);
+        warned.retain(|_, when| when.elapsed() < WARN_EVERY);
+        warned.entry(self.id).or_insert_with(|| {
+            tracing::warn!("coordinator {} takes no Raft messages: {}", self.node.name, status.message());
+            Instant::now()
+        });
         Unreachable::from_string(format!("{}: {}", self.node.name, status.message()))
     }
 

@@ -108,6 +108,11 @@ impl Raft {
                 return false;
             }
             let next = View::of(&self.metrics(), self.0.log.health().failure);
+            if let Some(leader) = next.members.iter().find(|member| Some(member.id) == next.leader)
+                && next.leader != view.leader
+            {
+                tracing::info!("coordinator {} leads", leader.name);
+            }
             std::mem::replace(view, next) != *view
         });
     }

@@ -1,11 +1,88 @@
-//! Disks that stall or fill up.
+//! Disks that stall or fill up, and processes that are killed while writing.
 
-use std::{env, fs, process::Command, time::Duration};
+use std::{
+    env, fs,
+    io::{BufRead, BufReader},
+    path::PathBuf,
+    process::{Command, Stdio},
+    time::Duration,
+};
 
+use picket_coordinator::raft::{restore, salvage};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tokio::time::timeout;
 
-use crate::harness::{Cluster, until};
+use crate::harness::{ABC, Cluster, name, until};
+
+/// The log's writer syncs whatever is in `blobs/`, and opening a pipe that nobody writes blocks.
+fn stall_log(cluster: &Cluster, who: &str) -> PathBuf {
+    let pipe = cluster.path(who).join("log/blobs/pipe");
+    mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
+    pipe
+}
+
+#[tokio::test]
+async fn commits_need_a_quorum_of_working_disks_and_no_more() {
+    let cluster = Cluster::formed(&ABC).await;
+    let (first, _) = cluster.leader().await;
+    let pipe = stall_log(&cluster, first);
+    cluster.commit("second").await;
+    let stalled = async || (cluster[first].raft.progress().writing_for > Duration::from_millis(500)).then_some(());
+    until("the stall to show", stalled).await;
+    cluster.commit("third").await;
+
+    let second = ABC.into_iter().find(|who| *who != first).unwrap();
+    let other_pipe = stall_log(&cluster, second);
+    let outcomes = futures_util::future::join_all(ABC.map(|who| cluster[who].raft.propose(b"fourth".into()))).await;
+    assert!(outcomes.iter().all(Result::is_err), "{outcomes:?}");
+    for who in [first, second] {
+        // This returns only once a task has run on the member's one thread.
+        drop(cluster.hang(who).await);
+        assert_eq!(cluster.view(who).fatal, None);
+    }
+
+    // Opened both ways, a pipe never blocks. It cannot be synced, so the stalled write ends in an error.
+    let _open = [pipe, other_pipe].map(|pipe| fs::File::options().read(true).write(true).open(pipe).unwrap());
+    let fatal = until("the failure to show", async || cluster.view(first).fatal).await;
+    assert!(fatal.contains("Check the disk"), "{fatal}");
+}
+
+/// Runs itself again as the writer. The page cache survives a kill, so this shows that a torn batch is never taken
+/// for damage, not that the syncs are right.
+#[tokio::test]
+async fn a_killed_writer_loses_nothing_that_it_acknowledged() {
+    let mut cluster = Cluster::new(&["a"]);
+    if let Some(path) = env::var_os("PICKET_TEST_WRITE_TO") {
+        std::os::unix::fs::symlink(path, cluster.path("a")).unwrap();
+        cluster.start("a").await;
+        for round in 0..1000 {
+            println!("\nacknowledged {}", cluster.commit(vec![0; [100, 5000, 70_000, 600_000][round % 4]]).await);
+            if round % 7 == 2 {
+                cluster["a"].raft.compact().await.unwrap();
+            }
+        }
+        return;
+    }
+
+    restore(cluster.path("a"), &name("edge"), &cluster.coordinator("a"), 0, Vec::new()).unwrap();
+    let scratch = tempfile::tempdir().unwrap();
+    for round in 0..12 {
+        let mut writer = Command::new(env::current_exe().unwrap())
+            .args(["--exact", "disk::a_killed_writer_loses_nothing_that_it_acknowledged", "--nocapture"])
+            .envs([("PICKET_TEST_WRITE_TO", cluster.path("a")), ("TMPDIR", scratch.path().into())])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let lines = BufReader::new(writer.stdout.take().unwrap()).lines();
+        let mut indexes = lines.filter_map(|line| line.unwrap().strip_prefix("acknowledged ")?.parse::<u64>().ok());
+        let seen = indexes.nth(round).expect("the writer starts");
+        std::thread::sleep(Duration::from_millis(round as u64 * 7 % 40));
+        writer.kill().unwrap();
+        writer.wait().unwrap();
+        let acknowledged = indexes.last().unwrap_or(seen);
+        assert!(salvage(cluster.path("a")).unwrap().last_index >= acknowledged);
+    }
+}
 
 #[tokio::test]
 async fn a_stalled_file_holds_up_only_those_who_wait_for_it() {
