@@ -223,19 +223,22 @@ impl Raft {
         }
     }
 
-    /// Takes a snapshot and drops the log that it covers. This also happens by itself as the log grows.
+    /// Replaces the committed log with a snapshot. This also happens by itself as the log grows.
     pub async fn compact(&self) -> anyhow::Result<()> {
         let core = &self.0.core;
-        let Some(applied) = self.metrics().last_applied else { return Ok(()) };
         let compact = async {
-            // A snapshot already under way swallows the request, and may end short of `applied`.
-            while self.metrics().snapshot < Some(applied) {
+            // Not from the metrics, which lag behind what a proposer has already been told.
+            let Some(upto) = core.with_raft_state(|state| state.local_committed().copied()).await? else {
+                return Ok(());
+            };
+            // A snapshot already under way swallows the request, and may end short of `upto`.
+            while self.metrics().snapshot < Some(upto) {
                 core.trigger().snapshot().await?;
                 let wait = core.wait(Some(Duration::from_secs(1)));
-                wait.metrics(|now| now.snapshot >= Some(applied), "snapshot").await.ok();
+                wait.metrics(|now| now.snapshot >= Some(upto), "snapshot").await.ok();
             }
-            core.trigger().purge_log(applied.index).await?;
-            core.wait(None).metrics(|now| now.purged >= Some(applied), "purge").await?;
+            core.trigger().purge_log(upto.index).await?;
+            core.wait(None).metrics(|now| now.purged >= Some(upto), "purge").await?;
             Ok(())
         };
         timeout(BULK_TIMEOUT, compact).await.context("compaction did not finish in time")?
