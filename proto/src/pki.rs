@@ -64,6 +64,8 @@ pub struct Issued {
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     certificate: CertificateDer<'static>,
+    /// Kept as it came, because rcgen would label a PKCS #1 or SEC 1 key as PKCS #8.
+    key: PrivateKeyDer<'static>,
     expires: SystemTime,
 }
 
@@ -80,30 +82,32 @@ impl Authority {
     /// kept, so that the root's other intermediates cannot issue for this cluster.
     pub fn from_pem(certificates: &str, key: &str) -> Result<Self, PkiError> {
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| PkiError::Key)?;
-        let key = KeyPair::try_from(&key).map_err(|_| PkiError::Key)?;
+        let pair = KeyPair::try_from(&key).map_err(|_| PkiError::Key)?;
         for der in CertificateDer::pem_slice_iter(certificates.as_bytes()).map_while(Result::ok) {
             let Ok((_, parsed)) = x509_parser::parse_x509_certificate(&der) else { continue };
-            if *parsed.public_key().subject_public_key.data != *key.public_key_raw() {
+            if *parsed.public_key().subject_public_key.data != *pair.public_key_raw() {
                 continue;
             }
             if !parsed.is_ca() || parsed.key_usage().ok().flatten().is_some_and(|usage| !usage.value.key_cert_sign()) {
                 return Err(PkiError::NotCa);
             }
             let expires = identity::expiry(&parsed);
-            return Ok(Self { issuer: Issuer::from_ca_cert_der(&der, key)?, certificate: der, expires });
+            return Ok(Self { issuer: Issuer::from_ca_cert_der(&der, pair)?, certificate: der, key, expires });
         }
         Err(PkiError::Mismatch)
     }
 
     pub fn cert_pem(&self) -> String {
-        pem::encode_config(
-            &pem::Pem::new("CERTIFICATE", self.certificate.to_vec()),
-            pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
-        )
+        to_pem("CERTIFICATE", &self.certificate)
     }
 
     pub fn key_pem(&self) -> String {
-        self.issuer.key().serialize_pem()
+        let label = match self.key {
+            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+            _ => "PRIVATE KEY",
+        };
+        to_pem(label, self.key.secret_der())
     }
 
     /// Makes a key and its certificate. The hosts of `addresses` go into it for tools that verify by host name.
@@ -161,6 +165,10 @@ impl Authority {
         verifier.verify_client_cert(certificate, &[], UnixTime::now())?;
         Ok(())
     }
+}
+
+fn to_pem(label: &str, der: &[u8]) -> String {
+    pem::encode_config(&pem::Pem::new(label, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
 }
 
 fn params(common_name: &str, expires: SystemTime) -> Result<CertificateParams, PkiError> {
