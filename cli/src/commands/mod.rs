@@ -4,6 +4,7 @@
 mod check;
 mod completions;
 mod device;
+mod import;
 mod init;
 mod issue;
 mod schema;
@@ -16,6 +17,7 @@ pub enum Command {
     Issue(issue::Args),
     Check(check::Args),
     Device(device::Args),
+    Import(import::Args),
     Schema(schema::Args),
     Completions(completions::Args),
 }
@@ -27,6 +29,7 @@ impl Command {
             Self::Issue(args) => issue::run(args, ui),
             Self::Check(args) => check::run(args, ui),
             Self::Device(args) => device::run(args, ui),
+            Self::Import(args) => import::run(args, ui),
             Self::Schema(args) => schema::run(args, ui),
             Self::Completions(args) => completions::run(args, ui),
         }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use self::file::{File, NodeKeys};
 pub use self::{
     device::{Device, Level},
-    parse::{MAX_BYTES, SpecError},
+    parse::{MAX_BYTES, SpecError, read_documents},
 };
 use crate::names::Name;
 

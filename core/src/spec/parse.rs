@@ -34,14 +34,10 @@ impl fmt::Display for SpecError {
 impl Spec {
     /// Reads a spec in YAML or JSON, and refuses it whole at its first fault.
     pub fn parse(bytes: &[u8]) -> Result<Self, SpecError> {
-        let whole = |line, message: &str| SpecError { line, key: String::new(), message: message.to_owned() };
-        if bytes.len() > MAX_BYTES {
-            return Err(whole(1, "the spec is larger than 2 MiB: move what nodes have in common to defaults"));
-        }
-        let text = text::decode(bytes)
-            .map_err(|error| whole(error.line, "this is not UTF-8 or UTF-16 text: save the file as UTF-8"))?;
-        let file = read::<Option<File>>(&text)?.unwrap_or_default();
-        rules::judge(file).map_err(|fault| {
+        let text = decode(bytes)?;
+        let file: Option<File> =
+            serde_saphyr::from_str_with_options(&text, limits()).map_err(|error| locate(&text, &error))?;
+        rules::judge(file.unwrap_or_default()).map_err(|fault| {
             // A value may be inherited or left to its default, so blame the first of its sources that is written.
             let places: Vec<_> = fault.keys.iter().map(|key| (key, outline::line_of(&text, key))).collect();
             let place = places.iter().find(|(_, (_, written))| *written).or(places.first());
@@ -70,11 +66,23 @@ fn limits() -> Options {
     }
 }
 
-fn read<T: DeserializeOwned>(text: &str) -> Result<T, SpecError> {
-    serde_saphyr::from_str_with_options(text, limits()).map_err(|error| {
-        let place = error.location().map_or((1, 0), |at| (at.line() as usize, at.column() as usize));
-        SpecError { line: place.0, key: outline::show(&outline::key_at(text, place)), message: explain(&error) }
-    })
+/// Reads other tools' YAML or JSON, of any number of documents, with a spec's limits and errors.
+pub fn read_documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, SpecError> {
+    let text = decode(bytes)?;
+    serde_saphyr::from_str_multiple_with_options(&text, limits()).map_err(|error| locate(&text, &error))
+}
+
+fn decode(bytes: &[u8]) -> Result<String, SpecError> {
+    let whole = |line, message: &str| SpecError { line, key: String::new(), message: message.to_owned() };
+    if bytes.len() > MAX_BYTES {
+        return Err(whole(1, "the file is larger than the limit of 2 MiB: say once what its nodes have in common"));
+    }
+    text::decode(bytes).map_err(|error| whole(error.line, "this is not UTF-8 or UTF-16 text: save the file as UTF-8"))
+}
+
+fn locate(text: &str, error: &Error) -> SpecError {
+    let place = error.location().map_or((1, 0), |at| (at.line() as usize, at.column() as usize));
+    SpecError { line: place.0, key: outline::show(&outline::key_at(text, place)), message: explain(error) }
 }
 
 fn explain(error: &Error) -> String {
@@ -93,7 +101,7 @@ fn explain(error: &Error) -> String {
         message = "this key is repeated: keep one".into();
     } else if message.contains("too large or too complex") {
         message = format!(
-            "the spec is too complex: the limits are {MAX_DEPTH} levels of nesting, {MAX_ALIASES} aliases, and \
+            "the file is too complex: the limits are {MAX_DEPTH} levels of nesting, {MAX_ALIASES} aliases, and \
              {MAX_VALUES} keys and values or 8 MiB of text with aliases expanded"
         );
     }
