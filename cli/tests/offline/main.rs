@@ -1,0 +1,8 @@
+//! The commands that need no cluster, through the built binary.
+
+mod bundles;
+mod check;
+mod desk;
+mod device;
+mod import;
+mod manual;
