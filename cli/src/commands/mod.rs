@@ -3,6 +3,7 @@
 
 mod check;
 mod completions;
+mod coordinator;
 mod device;
 mod import;
 mod init;
@@ -15,6 +16,7 @@ use crate::ui::Ui;
 pub enum Command {
     Init(init::Args),
     Issue(issue::Args),
+    Coordinator(coordinator::Args),
     Check(check::Args),
     Device(device::Args),
     Import(import::Args),
@@ -27,6 +29,7 @@ impl Command {
         match self {
             Self::Init(args) => init::run(args, ui),
             Self::Issue(args) => issue::run(args, ui),
+            Self::Coordinator(args) => coordinator::run(args, ui),
             Self::Check(args) => check::run(args, ui),
             Self::Device(args) => device::run(args, ui),
             Self::Import(args) => import::run(args, ui),

@@ -1,0 +1,102 @@
+//! Carrying out what the leader asks for. Each effect gets one reply, in bounded time.
+
+use std::time::Duration;
+
+use picket_core::{
+    leader::{Device, Effect, Reply, Ticket},
+    message::{Inquiry, Peer, Testimony},
+    power::{PowerError, Switch},
+};
+use picket_fence_drivers::Purpose;
+use picket_proto::{
+    clock,
+    tls::{self, Role},
+    v1::{self, grantor_client::GrantorClient},
+    wire,
+};
+use tokio::time::{timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, transport::Channel};
+
+use super::Engine;
+
+/// A backstop: each call to the API has a shorter timeout of its own.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(60);
+/// Witnesses come and go. Past this many channels, all are dropped and dialled again as needed.
+const MOST_CHANNELS: usize = 64;
+
+impl Engine {
+    pub(super) async fn carry_out(self, term: u64, over: CancellationToken, ticket: Ticket, effect: Effect) {
+        let reply = match effect {
+            Effect::Propose(proposal) => {
+                let outcome = self.propose(&proposal).await;
+                Reply::Proposed(outcome.inspect_err(|error| tracing::debug!("a proposal failed: {error}")).ok())
+            }
+            Effect::Inquire { peer, addresses, inquiry, deadline } => {
+                let asked = timeout_at(clock::deadline(deadline), self.inquire(&peer, addresses, inquiry)).await;
+                Reply::Testified(asked.ok().and_then(Result::ok))
+            }
+            Effect::Read { device: Device { level, identity, deadline, .. }, routine } => {
+                let purpose = if routine { Purpose::Routine } else { Purpose::Fence };
+                Reply::Read(self.drivers().read(&level, &identity, purpose, clock::deadline(deadline)).await)
+            }
+            Effect::Switch { device, action, switch } => {
+                let result = self.switch(term, &device, action, switch).await;
+                if let Err(error) = &result {
+                    tracing::warn!(node = %device.node, ?switch, may_land = error.may_land, "{error}");
+                }
+                Reply::Switched(result)
+            }
+            Effect::Release { node, step } => Reply::Released(match &self.0.orchestrator {
+                Some(orchestrator) => timeout(RELEASE_TIMEOUT, orchestrator.release(&self, term, &node, &step))
+                    .await
+                    .unwrap_or_else(|_| Err("Kubernetes did not answer in time".into())),
+                None => Err("this coordinator has no kubeconfig".into()),
+            }),
+        };
+        let mut core = self.0.shared.lock();
+        if let Some((me, leader)) = core.leader(term).filter(|_| !over.is_cancelled()) {
+            leader.reply(me, ticket, reply, clock::now());
+        }
+        drop(core);
+        self.0.shared.wake.notify_one();
+    }
+
+    async fn switch(&self, term: u64, device: &Device, action: u64, switch: Switch) -> Result<(), PowerError> {
+        let unsent = |cause: String| PowerError { cause: format!("nothing was sent: {cause}"), may_land: false };
+        self.confirm(term).await.map_err(|error| unsent(error.to_string()))?;
+        let wanted = self.read(|me, _| {
+            me.state.nodes.get(&device.node).is_some_and(|node| node.actions.iter().any(|it| it.id == action))
+        });
+        if !wanted {
+            return Err(unsent("the log no longer calls for it".into()));
+        }
+        self.drivers().switch(&device.level, switch, &device.identity, clock::deadline(device.deadline)).await
+    }
+
+    async fn inquire(&self, peer: &Peer, addresses: Vec<String>, inquiry: Inquiry) -> Result<Testimony, Status> {
+        if matches!(peer, Peer::Coordinator(name) if name == self.name()) {
+            return self.testify(&inquiry).await;
+        }
+        let mut client = GrantorClient::new(self.channel(peer, addresses)).max_decoding_message_size(wire::MAX_MESSAGE);
+        client.inquire(v1::Inquiry::from(inquiry)).await?.into_inner().try_into()
+    }
+
+    /// A connection to another coordinator or to a witness, shared by all who ask for it.
+    pub fn channel(&self, peer: &Peer, addresses: Vec<String>) -> Channel {
+        let mut channels = self.0.channels.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        if let Some((_, channel)) = channels.get(peer).filter(|(known, _)| *known == addresses) {
+            return channel.clone();
+        }
+        if channels.len() >= MOST_CHANNELS {
+            channels.clear();
+        }
+        let (role, name) = match peer {
+            Peer::Coordinator(name) => (Role::Coordinator, name),
+            Peer::Witness(name) => (Role::Agent, name),
+        };
+        let channel = tls::channel(self.credentials(), &addresses, role, name);
+        channels.insert(peer.clone(), (addresses, channel.clone()));
+        channel
+    }
+}

@@ -1,0 +1,210 @@
+//! Runs the core: feeds it the log, the clock and the network, and carries out its effects.
+
+mod effects;
+mod machine;
+mod stepping;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Context;
+use picket_core::{
+    coordinator::Coordinator,
+    grantor::Revocations,
+    leader::{Leader, Sighting},
+    message::{Answer, Heartbeat, Inquiry, Peer, Testimony},
+    names::{Name, Nonce},
+    release::{Progress, Step},
+    state::{Command, Outcome, Proposal, Refusal, format},
+};
+use picket_fence_drivers::Drivers;
+use picket_proto::{bundle::Bundle, clock, tls::Credentials};
+use tokio::sync::watch;
+use tonic::{Status, transport::Channel};
+
+use self::machine::Shared;
+use crate::{
+    raft::{CallError, Raft},
+    store::DataDir,
+};
+
+const REVOCATIONS: &str = "revocations";
+
+/// Whatever runs the workloads: Kubernetes.
+#[tonic::async_trait]
+pub trait Orchestrator: Send + Sync + 'static {
+    /// Runs while this coordinator leads, and is dropped when it stops leading.
+    async fn lead(&self, engine: Engine, term: u64);
+    async fn release(&self, engine: &Engine, term: u64, node: &Name, step: &Step) -> Result<Progress, String>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CommandError {
+    #[error(transparent)]
+    Raft(#[from] CallError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+#[derive(Clone)]
+pub struct Engine(Arc<Inner>);
+
+struct Inner {
+    shared: Arc<Shared>,
+    raft: Raft,
+    data: DataDir,
+    credentials: Credentials,
+    drivers: Drivers,
+    orchestrator: Option<Arc<dyn Orchestrator>>,
+    /// The revocations that are on disk. Held while they are written, so that an older record never lands last.
+    stored: tokio::sync::Mutex<Revocations>,
+    channels: Mutex<BTreeMap<Peer, (Vec<String>, Channel)>>,
+}
+
+impl Engine {
+    /// Loads the revocations, and then replays the log. Nothing ticks until [`Self::run`].
+    pub async fn start(
+        bundle: &Bundle,
+        credentials: Credentials,
+        data: DataDir,
+        drivers: Drivers,
+        orchestrator: Option<Arc<dyn Orchestrator>>,
+    ) -> anyhow::Result<Self> {
+        let stored = data.read_file(REVOCATIONS)?.map(|bytes| format::decode(&bytes)).transpose();
+        let stored: Revocations = stored.context("cannot read the revocations")?.unwrap_or_default();
+        let shared =
+            Arc::new(Shared::new(Coordinator::new(data.id(), Nonce(rand::random()), stored.clone(), clock::now())));
+        let raft = Raft::start(data.clone(), credentials.clone(), bundle.coordinators.clone(), shared.clone()).await?;
+        let (stored, channels) = (stored.into(), Mutex::default());
+        Ok(Self(Arc::new(Inner { shared, raft, data, credentials, drivers, orchestrator, stored, channels })))
+    }
+
+    pub fn raft(&self) -> &Raft {
+        &self.0.raft
+    }
+
+    pub fn name(&self) -> &Name {
+        self.0.data.name()
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.0.credentials
+    }
+
+    pub fn drivers(&self) -> &Drivers {
+        &self.0.drivers
+    }
+
+    pub fn has_kubernetes(&self) -> bool {
+        self.0.orchestrator.is_some()
+    }
+
+    /// Heartbeats wait while `look` runs, so it should copy what it needs and return.
+    pub fn read<T>(&self, look: impl FnOnce(&Coordinator, Option<&Leader>) -> T) -> T {
+        let core = self.0.shared.lock();
+        look(&core.me, core.leader.as_ref())
+    }
+
+    /// The index of the last entry that was applied.
+    pub fn applied(&self) -> watch::Receiver<u64> {
+        self.0.shared.applied.subscribe()
+    }
+
+    /// The term in which this coordinator believes that it leads. Only [`Self::confirm`] or a commit proves it.
+    pub fn term(&self) -> Option<u64> {
+        self.read(|_, leader| leader.map(Leader::term))
+    }
+
+    /// A ReadIndex: after it, the state holds everything that was committed before the call.
+    pub async fn confirm(&self, term: u64) -> Result<(), CallError> {
+        self.0.raft.read_index(term).await
+    }
+
+    pub fn sight(&self, term: u64, sighting: Sighting) {
+        if let Some((_, leader)) = self.0.shared.lock().leader(term) {
+            leader.sight(sighting, clock::now());
+        }
+        self.0.shared.wake.notify_one();
+    }
+
+    /// Commits an operator's command, and gives the index of its entry.
+    pub async fn command(&self, command: Command) -> Result<u64, CommandError> {
+        self.commit(|_, _| Ok(Some(command.clone()))).await
+    }
+
+    /// Condemns the node's current incarnation, unless a guard holds.
+    pub async fn request_fence(&self, node: &Name, by: String, force: bool) -> Result<u64, CommandError> {
+        self.commit(|me, leader| {
+            me.state.node(node)?;
+            Ok(leader.request(me, node, by.clone(), force, clock::now()))
+        })
+        .await
+    }
+
+    /// `build` gives `None` while the leader is too new, and is then asked again.
+    pub async fn commit(
+        &self,
+        build: impl Fn(&Coordinator, &Leader) -> Result<Option<Command>, Refusal>,
+    ) -> Result<u64, CommandError> {
+        loop {
+            let proposal = self.read(|me, leader| -> Result<_, CommandError> {
+                let (leader, now) = (leader.ok_or(CallError::NotLeader)?, clock::now());
+                let command = if leader.clock(now).is_some() { build(me, leader)? } else { None };
+                Ok(command.map(|command| leader.proposal(command, now, clock::wall(SystemTime::now()))))
+            })?;
+            match proposal {
+                Some(proposal) => return Ok(self.propose(&proposal).await??),
+                None => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
+    }
+
+    async fn propose(&self, proposal: &Proposal) -> Result<Outcome, CallError> {
+        let outcome = self.0.raft.propose(proposal.to_bytes()).await?;
+        serde_json::from_slice(&outcome).map_err(|error| CallError::Unknown(error.to_string()))
+    }
+
+    /// `peer` is the sender's certificate.
+    pub fn heartbeat(&self, peer: &picket_proto::tls::Peer, heartbeat: Heartbeat) -> Result<Answer, Status> {
+        let mut core = self.0.shared.lock();
+        if core.me.state.denied.contains(&peer.serial) {
+            return Err(denied(peer));
+        }
+        // An agent that waits for an entry should not also wait for the next tick.
+        let waits =
+            heartbeat.claim.is_some() || heartbeat.report.as_ref().is_some_and(|it| it.acknowledgement.is_some());
+        if waits && core.leader.is_some() {
+            self.0.shared.wake.notify_one();
+        }
+        Ok(core.me.heartbeat(&peer.name, heartbeat, clock::now()))
+    }
+
+    /// Refuses a certificate that an operator has denied.
+    pub fn accept(&self, peer: &picket_proto::tls::Peer) -> Result<(), Status> {
+        if self.read(|me, _| me.state.denied.contains(&peer.serial)) { Err(denied(peer)) } else { Ok(()) }
+    }
+
+    /// Answers only once the revocations are on disk.
+    pub async fn testify(&self, inquiry: &Inquiry) -> Result<Testimony, Status> {
+        let testimony = self.0.shared.lock().me.testify(inquiry, clock::now());
+        let testimony =
+            testimony.ok_or_else(|| Status::failed_precondition("this coordinator is not in that cluster"))?;
+        if !inquiry.revoke.is_empty() {
+            let mut stored = self.0.stored.lock().await;
+            if !inquiry.revoke.iter().all(|&epoch| stored.contains(epoch)) {
+                let record = self.read(|me, _| me.revocations().clone());
+                let written = self.0.data.write_file(REVOCATIONS, format::encode(&record)).await;
+                written.map_err(|error| Status::unavailable(format!("cannot record the revocation: {error}")))?;
+                *stored = record;
+            }
+        }
+        Ok(testimony)
+    }
+}
+
+fn denied(peer: &picket_proto::tls::Peer) -> Status {
+    Status::permission_denied(format!("the certificate {} was denied; have a new one issued", peer.serial))
+}

@@ -1,0 +1,141 @@
+//! A coordinator process, from its flags to its clean stop.
+
+use std::{net::SocketAddr, os::unix::process::CommandExt, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use picket_core::spec::duration;
+use picket_fence_drivers::Drivers;
+use picket_proto::{
+    bundle::Bundle,
+    tls::{self, Credentials, Role},
+};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    engine::{Engine, Orchestrator},
+    grantor, listen,
+    standing::Standing,
+    store::DataDir,
+};
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "coordinator")]
+pub struct Args {
+    /// This coordinator's bundle, from `picket init`
+    #[arg(long, env = "PICKET_BUNDLE", value_name = "DIR")]
+    pub bundle: PathBuf,
+    /// Where the log is kept: a local disk that survives a reboot
+    #[arg(long, env = "PICKET_DATA_DIR", value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// Where to serve; may be repeated [default: this coordinator's addresses in the bundle]
+    #[arg(long, env = "PICKET_LISTEN", value_name = "IP:PORT", value_delimiter = ',')]
+    pub listen: Vec<SocketAddr>,
+    /// The folder of the files that the spec names
+    #[arg(long, env = "PICKET_SECRETS_DIR", value_name = "DIR")]
+    pub secrets_dir: Option<PathBuf>,
+    /// The folder of the fence_* programs
+    #[arg(long, env = "PICKET_AGENTS_DIR", value_name = "DIR")]
+    pub agents_dir: Option<PathBuf>,
+    /// How often this coordinator checks each power device
+    #[arg(long, env = "PICKET_CHECK_INTERVAL", value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
+    pub check_interval: Duration,
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub fn run(args: Args) -> Result<()> {
+    // Each agent holds a connection for each of this coordinator's addresses.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+    let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let end = runtime.block_on(serve(args));
+    // A stalled disk must not keep the process from ending.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    match end? {
+        End::Stop => Ok(()),
+        End::Restart => {
+            let mut arguments = std::env::args_os();
+            let mut again = std::process::Command::new("/proc/self/exe");
+            Err(again.arg0(arguments.next().unwrap_or_default()).args(arguments).exec()).context("cannot start again")
+        }
+    }
+}
+
+enum End {
+    Stop,
+    Restart,
+}
+
+async fn serve(args: Args) -> Result<End> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let bundle = Bundle::load(&args.bundle)?;
+    ensure!(
+        bundle.role == Role::Coordinator,
+        "{} is the bundle of the {} {}; pass one that `picket init` wrote for a coordinator",
+        args.bundle.display(),
+        bundle.role,
+        bundle.name
+    );
+    let credentials = Credentials::load(&bundle)?;
+    let orchestrator: Option<Arc<dyn Orchestrator>> = None;
+    let data = DataDir::open(&args.data_dir, &bundle.cluster, &bundle.name)?;
+    let listeners = listen::bind(&args.listen, bundle.own_addresses())?;
+    let drivers = Drivers::new(args.secrets_dir, args.agents_dir);
+    let engine = Engine::start(&bundle, credentials.clone(), data.clone(), drivers, orchestrator).await?;
+    let standing = Standing::new(engine.clone());
+
+    let addresses: Vec<_> = listeners.iter().filter_map(|listener| listener.local_addr().ok()).collect();
+    let connections = listeners.into_iter().map(|listener| tls::incoming(listener, credentials.clone()));
+    let server = tls::server()
+        .add_service(engine.raft().service())
+        .add_service(grantor::service(engine.clone()))
+        .serve_with_incoming(futures_util::stream::select_all(connections));
+    // The server outlives the rest: handing over the leadership needs it.
+    let mut server = tokio::spawn(server);
+    tracing::info!(name = %bundle.name, id = %data.id(), ?addresses, "the coordinator has started");
+    sd_notify::notify(false, &[sd_notify::NotifyState::Ready]).ok();
+
+    let end = tokio::select! {
+        _ = terminate.recv() => End::Stop,
+        _ = interrupt.recv() => End::Stop,
+        () = until_disk_is_back(&engine, &data) => End::Restart,
+        () = engine.run() => End::Stop,
+        () = standing.run(args.check_interval.max(Duration::from_secs(1))) => End::Stop,
+        () = log_events(&engine) => End::Stop,
+        ended = &mut server => return ended?.map(|()| End::Stop).context("the server failed"),
+    };
+    if let Err(error) = engine.raft().hand_over().await {
+        tracing::warn!("cannot hand over the leadership, so the others will elect a leader: {error}");
+    }
+    engine.raft().shutdown().await;
+    tracing::info!("the coordinator has stopped");
+    Ok(end)
+}
+
+/// After a failure of the disk this coordinator leaves Raft, but goes on answering heartbeats, so that a full disk
+/// resets no node. It starts again once there is room.
+async fn until_disk_is_back(engine: &Engine, data: &DataDir) {
+    let mut views = engine.raft().watch();
+    let Ok(cause) = views.wait_for(|view| view.fatal.is_some()).await.map(|view| view.fatal.clone()) else {
+        return std::future::pending().await;
+    };
+    tracing::error!(cause, "out of Raft until the data directory takes writes again; heartbeats are still answered");
+    loop {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        if data.write_file("probe", vec![0; 1 << 20]).await.is_ok() && data.write_file("probe", []).await.is_ok() {
+            return tracing::info!("the data directory takes writes again; starting again");
+        }
+    }
+}
+
+async fn log_events(engine: &Engine) {
+    let (mut applied, mut logged) = (engine.applied(), engine.read(|me, _| me.state.history.last()));
+    while applied.changed().await.is_ok() {
+        for event in engine.read(|me, _| me.state.history.after(logged).cloned().collect::<Vec<_>>()) {
+            logged = event.index;
+            let (node, epoch) = (event.node.as_ref().map(|node| node.as_str()), event.epoch.map(|epoch| epoch.0));
+            tracing::info!(event = event.kind.name(), node, epoch, value = event.value, detail = event.detail);
+        }
+    }
+}
