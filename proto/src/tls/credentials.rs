@@ -9,7 +9,7 @@ use std::{
 };
 
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
+    CertificateError, ClientConfig, RootCertStore, ServerConfig,
     client::Resumption,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
@@ -28,6 +28,7 @@ use crate::{
 };
 
 const RELOAD_EVERY: Duration = Duration::from_secs(2);
+const OUT_OF_DATE: &str = "cert.pem has expired or is not valid yet: check the clock, or issue the bundle again";
 
 /// Cheap to clone. New connections use changed files within two seconds; open ones are left alone.
 #[derive(Clone)]
@@ -54,6 +55,7 @@ struct Loaded {
     own: Arc<SingleCertAndKey>,
     server: Arc<ServerConfig>,
     expires: SystemTime,
+    in_date: bool,
 }
 
 impl Credentials {
@@ -62,6 +64,10 @@ impl Credentials {
         let files = Files::read(&dir)?;
         let invalid = |why| BundleError::Invalid { path: bundle.dir.clone(), why };
         let loaded = Loaded::new(&files, &identity).map_err(invalid)?;
+        // A clock may be wrong until it is set, and an agent that cannot start cannot pet its watchdog.
+        if !loaded.in_date {
+            tracing::warn!("{OUT_OF_DATE}");
+        }
         let shared = Arc::new(Shared { dir, identity, files: files.into(), current: Arc::new(loaded).into() });
         // A thread of its own, so that a stalled disk delays no handshake. Its stack is small because an agent locks
         // its memory.
@@ -92,6 +98,9 @@ impl Credentials {
             return Ok(false);
         }
         let loaded = Loaded::new(&new, identity).map_err(|why| BundleError::Invalid { path: dir.clone(), why })?;
+        if !loaded.in_date {
+            return Err(BundleError::Invalid { path: dir.clone(), why: OUT_OF_DATE.into() });
+        }
         *current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(loaded);
         *files = new;
         Ok(true)
@@ -166,9 +175,13 @@ impl Loaded {
         if found != *identity {
             return Err(format!("{} is for {found}, but {} is for {identity}", bundle::CERT, bundle::MANIFEST));
         }
-        verifier.verify_client_cert(&chain[0], &chain[1..], UnixTime::now()).map_err(|error| {
-            format!("{} does not verify ({error}): check the clock, or issue the bundle again", bundle::CERT)
-        })?;
+        let in_date = match verifier.verify_client_cert(&chain[0], &chain[1..], UnixTime::now()) {
+            Ok(_) => true,
+            Err(rustls::Error::InvalidCertificate(
+                CertificateError::ExpiredContext { .. } | CertificateError::NotValidYetContext { .. },
+            )) => false,
+            Err(error) => return Err(format!("{} does not verify ({error}): issue the bundle again", bundle::CERT)),
+        };
         // The parser's own errors may quote the key.
         let key = PrivateKeyDer::from_pem_slice(files.key.as_bytes())
             .map_err(|_| format!("{} holds no unencrypted PEM key", bundle::KEY))?;
@@ -185,7 +198,7 @@ impl Loaded {
         // A resumed session would skip the certificate's checks.
         server.session_storage = Arc::new(NoServerSessionStorage {});
         server.send_tls13_tickets = 0;
-        Ok(Self { provider, roots, own, server: Arc::new(server), expires: peer.expires })
+        Ok(Self { provider, roots, own, server: Arc::new(server), expires: peer.expires, in_date })
     }
 }
 

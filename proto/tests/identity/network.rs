@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use picket_proto::tls::{self, Role};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     io::{AsyncReadExt, copy_bidirectional},
     net::{TcpListener, TcpStream},
@@ -69,7 +70,10 @@ async fn idle_sockets_lock_no_one_out_and_are_closed() {
     let site = Site::new();
     let server = Server::start(site.credentials(Role::Coordinator, "cp")).await;
     let mut idle = Vec::new();
-    for _ in 0..50 {
+    // More than the server shakes hands with at once, and two files for each.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    for _ in 0..600 {
         idle.push(TcpStream::connect(&server.address).await.unwrap());
     }
     let channel = tls::channel(&site.credentials(Role::Agent, "w"), [&server.address], Role::Coordinator, &name("cp"));

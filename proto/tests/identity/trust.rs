@@ -128,3 +128,32 @@ async fn changed_files_are_picked_up_and_broken_ones_are_not() {
     eventually(async || seen().await.serial != old.serial).await;
     assert!(credentials.expires() < old.expires);
 }
+
+#[tokio::test]
+async fn an_expired_certificate_starts_but_is_refused_until_it_is_renewed() {
+    let site = Site::new();
+    let server = Server::start(site.credentials(Role::Coordinator, "cp")).await;
+    let bundle = site.bundle("edge", Role::Agent, "w");
+    let install = |lifetime| {
+        let issued = site.ca.issue(&bundle.identity(), &[], lifetime).unwrap();
+        fs::write(bundle.dir.join("cert.pem"), issued.cert).unwrap();
+        fs::write(bundle.dir.join("key.pem"), issued.key).unwrap();
+    };
+    // Picket's CA issues nothing that has expired, so this one is made by hand.
+    let mut params = rcgen::CertificateParams::default();
+    params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    params.subject_alt_names = vec![rcgen::SanType::URI(bundle.identity().uri().try_into().unwrap())];
+    let ca_key = rcgen::KeyPair::from_pem(&site.ca.key_pem()).unwrap();
+    let issuer = rcgen::Issuer::from_ca_cert_pem(&site.ca.cert_pem(), ca_key).unwrap();
+    let key = rcgen::KeyPair::from_pem(&fs::read_to_string(bundle.dir.join("key.pem")).unwrap()).unwrap();
+    let running = Credentials::load(&bundle).unwrap();
+    fs::write(bundle.dir.join("cert.pem"), params.signed_by(&key, &issuer).unwrap().pem()).unwrap();
+    assert!(running.reload().unwrap_err().to_string().contains("expired"));
+
+    let agent = Credentials::load(&bundle).unwrap();
+    let channel = tls::channel(&agent, [&server.address], Role::Coordinator, &name("cp"));
+    let status = call(&channel).await.unwrap_err();
+    assert!(status.message().contains("CertificateExpired"), "{status}");
+    install(LIFETIME);
+    eventually(async || call(&channel).await.is_ok()).await;
+}
