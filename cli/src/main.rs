@@ -22,7 +22,7 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
-  picket init pki --cluster edge-7 --coordinator a=192.0.2.1 --coordinator b=192.0.2.2 --coordinator c=192.0.2.3
+  picket init pki --cluster edge-7 --coordinator a=192.0.2.1,b=192.0.2.2,c=192.0.2.3
   picket issue pki --node worker-1
   picket check -f spec.yaml
 

@@ -21,7 +21,7 @@ use crate::{input::SpecFile, ui::Ui};
 #[command(after_help = "\
 Examples:
   picket device status worker-1 -f spec.yaml --secrets-dir secrets
-  picket device off worker-1 -f spec.yaml --secrets-dir secrets --agents-dir /usr/sbin --level 2 --yes")]
+  picket device off worker-1 -f spec.yaml --secrets-dir secrets --agents-dir /usr/sbin --level 2")]
 pub struct Args {
     action: Action,
     node: Name,

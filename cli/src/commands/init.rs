@@ -15,7 +15,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  picket init pki --cluster edge-7 --coordinator a=192.0.2.1 --coordinator b=192.0.2.2 --coordinator c=192.0.2.3
+  picket init pki --cluster edge-7 --coordinator a=192.0.2.1,b=192.0.2.2,c=192.0.2.3
   picket init pki --cluster lab --coordinator 'a=192.0.2.1:7420,[2001:db8::1]:7420'
   picket init pki --cluster lab --coordinator a=cp.example --ca-cert ca.pem --ca-key ca-key.pem")]
 pub struct Args {

@@ -71,6 +71,7 @@ fn long_and_short_flags_become_the_native_driver() {
     assert_eq!(desk.read("secrets/rack-w2-password"), "Zq7 \"x\"");
     assert_eq!((desk.mode("secrets"), desk.mode("secrets/rack-password")), (0o700, 0o600));
     assert_named(&notes, &["retrycount", "ResourceDeletion", "colour", "--power-wait", "-m is left out"]);
+    assert!(!notes.contains("w1 has no"), "{notes}");
     assert_eq!(import(&desk, &format!("\u{feff}{}", WRITTEN.replace('\n', "\r\n"))).0, spec);
 }
 
@@ -150,7 +151,7 @@ fn a_secret_that_was_not_given_is_named() {
     let desk = Desk::new();
     let (spec, notes) = import(&desk, &template("t", body));
     assert_eq!(spec["nodes"]["w1"]["fence"][0]["ipmi"]["passwordFile"], "ilo-password");
-    assert_named(&notes, &["the Secret ilo", "the file ilo-password", "w2 is left out"]);
+    assert_named(&notes, &["the Secret ilo", "the file ilo-password", "w2 is left out", "w1 has no -u"]);
     assert!(!desk.path("secrets").exists());
 }
 

@@ -35,11 +35,13 @@ impl Spec {
     /// Reads a spec in YAML or JSON, and refuses it whole at its first fault.
     pub fn parse(bytes: &[u8]) -> Result<Self, SpecError> {
         let text = decode(bytes)?;
+        // Templating tools often end a file with the start of a document that never comes.
+        let text = text.trim_end().strip_suffix("\n---").unwrap_or(&text);
         let file: Option<File> =
-            serde_saphyr::from_str_with_options(&text, limits()).map_err(|error| locate(&text, &error))?;
+            serde_saphyr::from_str_with_options(text, limits()).map_err(|error| locate(text, &error))?;
         rules::judge(file.unwrap_or_default()).map_err(|fault| {
             // A value may be inherited or left to its default, so blame the first of its sources that is written.
-            let places: Vec<_> = fault.keys.iter().map(|key| (key, outline::line_of(&text, key))).collect();
+            let places: Vec<_> = fault.keys.iter().map(|key| (key, outline::line_of(text, key))).collect();
             let place = places.iter().find(|(_, (_, written))| *written).or(places.first());
             let (key, line) = place.map_or((String::new(), 1), |(key, (line, _))| (outline::show(key), *line));
             SpecError { line, key, message: fault.message }
@@ -82,7 +84,15 @@ fn decode(bytes: &[u8]) -> Result<String, SpecError> {
 
 fn locate(text: &str, error: &Error) -> SpecError {
     let place = error.location().map_or((1, 0), |at| (at.line() as usize, at.column() as usize));
-    SpecError { line: place.0, key: outline::show(&outline::key_at(text, place)), message: explain(error) }
+    let (mut key, mut message) = (outline::key_at(text, place), explain(error));
+    if message.starts_with("missing key") {
+        // It is reported at the last of the keys that are there.
+        key.pop();
+    }
+    if text.lines().nth(place.0.saturating_sub(1)).is_some_and(|line| line.contains('\u{a0}')) {
+        message += "; this line holds a no-break space, which YAML does not take for a space";
+    }
+    SpecError { line: place.0, key: outline::show(&key), message }
 }
 
 fn explain(error: &Error) -> String {
@@ -90,6 +100,7 @@ fn explain(error: &Error) -> String {
     let mut message = message.replace("unknown field", "unknown key").replace("missing field", "missing key");
     for (from, to) in [
         ("unknown variant", "unknown value"),
+        ("tabs disallowed within this context", "indent with spaces, not tabs"),
         ("invalid u32", "write a whole number that is not negative"),
         ("expected mapping start", "expected keys here, each written `key: value`"),
         ("expected sequence start", "expected a list here, with '- ' before each item"),

@@ -103,6 +103,7 @@ fn ordinary_spellings_read_like_the_clean_file() {
         utf16(FULL, u16::to_le_bytes),
         windows.into_bytes(),
         FULL.trim_end().into(),
+        format!("{FULL}---\n").into(),
         format!("# A comment\n---\n{FULL}...\n").into(),
         FULL.replace("off", "'off'").replace("-bmc", "-bmc:623").replace("500ms", "0.5s").into(),
     ] {
@@ -151,6 +152,9 @@ fn a_wrong_spec_is_refused_with_its_line_and_key() {
         (&format!("defaults:\n  fence:\n    - {bmc}"), 4, "defaults.fence[0]", "every node would share"),
         (&shared, 6, "nodes.b.fence[0]", "a and b share"),
         (&shared.replace(": p}", ": ../p}"), 3, "nodes.a.fence[0].ipmi.passwordFile", "inside --secrets-dir"),
+        (&shared.replace(", passwordFile: p", ""), 3, "nodes.a.fence[0].ipmi", "missing key `passwordFile`"),
+        (&shared.replace(": p}", ": 'p '}"), 3, "nodes.a.fence[0].ipmi.passwordFile", "plain name"),
+        ("defaults:\n  zone:\u{a0}a", 3, "defaults", "no-break space"),
         ("---\ncluster: d", 3, "cluster", "single YAML document"),
     ] {
         let error = Spec::parse(format!("cluster: c\n{text}\n").as_bytes()).expect_err(text);

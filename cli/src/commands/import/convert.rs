@@ -140,14 +140,10 @@ impl Import<'_> {
         let shared = spec.sharedparameters.clone().unwrap_or_default();
         let mut parameters = self.read(&shared, Layer { node, shared: true, secret: false })?;
         if let Some(name) = node {
-            let mut own = Values::new();
-            for (key, nodes) in spec.nodeparameters.iter().flatten() {
-                match nodes.as_ref().and_then(|nodes| nodes.get(name.as_str())) {
-                    Some(value) => drop(own.insert(key.clone(), value.clone())),
-                    None if shared.contains_key(key) => {}
-                    None => self.note(format_args!("{name} has no {}, which other nodes have", flags::split(key).0)),
-                }
-            }
+            let values = spec.nodeparameters.iter().flatten();
+            let own =
+                values.filter_map(|(key, nodes)| Some((key.clone(), nodes.as_ref()?.get(name.as_str())?.clone())));
+            let own: Values = own.collect();
             parameters.extend(self.read(&own, Layer { node, shared: false, secret: false })?);
         }
 
@@ -163,6 +159,12 @@ impl Import<'_> {
                     ));
                     absent = Some((name, shared));
                 }
+            }
+        }
+        for flag in spec.nodeparameters.iter().flatten().map(|(key, _)| flags::split(key).0) {
+            let lacking = flags::option(self.agent, flag).is_some_and(|option| !parameters.contains_key(&option));
+            if let Some(name) = node.filter(|_| lacking) {
+                self.note(format_args!("{name} has no {flag}, which other nodes have"));
             }
         }
         if self.is_bmc() {

@@ -33,7 +33,8 @@ enum Source {
 const EXAMPLES: &str = "\
 Examples:
   picket import far template.yaml --cluster edge-7 --secrets-dir secrets > spec.yaml
-  kubectl get fenceagentsremediationtemplates,secrets -n NAMESPACE -o yaml | picket import far - --secrets-dir secrets";
+  kubectl get fenceagentsremediationtemplates,secrets -n NAMESPACE -o yaml |
+    picket import far - --secrets-dir secrets";
 
 /// From medik8s' fence-agents-remediation templates
 ///

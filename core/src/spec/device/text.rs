@@ -96,7 +96,7 @@ fn made_of(text: &str, others: &str) -> bool {
 }
 
 fn secret_name(text: &str) -> Result<String, String> {
-    if text.split('/').any(|part| matches!(part, "" | "." | "..")) || text.contains('\\') {
+    if text.split('/').any(|part| matches!(part, "" | "." | "..")) || text.contains('\\') || text.trim() != text {
         return Err(format!("{text:?} does not name a file inside --secrets-dir: give a plain name, such as bmc"));
     }
     Ok(text.to_owned())
