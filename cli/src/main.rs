@@ -1,6 +1,7 @@
 //! The `picket` command.
 
 mod authority;
+mod cluster;
 mod commands;
 mod input;
 mod ui;

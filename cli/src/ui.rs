@@ -97,13 +97,17 @@ pub fn paint(stream: &impl IsTerminal, colour: AnsiColor, text: impl Display) ->
     format!("{style}{text}{style:#}")
 }
 
+/// For text that may hold what a device or a node said, which must not steer the terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
 /// Aligned columns with no borders, as kubectl prints them.
 pub fn table<Row: IntoIterator<Item: Display>>(header: &[&str], rows: impl IntoIterator<Item = Row>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_preset(comfy_table::presets::NOTHING).set_header(header);
     for row in rows {
-        // Cells may hold what a device or a node said, which must not steer the terminal.
-        table.add_row(row.into_iter().map(|cell| cell.to_string().replace(char::is_control, " ")));
+        table.add_row(row.into_iter().map(|cell| plain(&cell.to_string())));
     }
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));

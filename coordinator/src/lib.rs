@@ -1,11 +1,17 @@
 //! The coordinator: Raft and its store, the services, and the engine that runs the core's effects.
 
+mod admin;
+pub mod backup;
 pub mod engine;
 mod grantor;
 mod listen;
 pub mod raft;
+pub mod report;
 mod run;
 pub mod standing;
 pub mod store;
 
-pub use self::run::{Args, run};
+pub use self::{
+    admin::MAX_DOCUMENT,
+    run::{Args, run},
+};

@@ -11,8 +11,10 @@ use picket_proto::{
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{
+    admin,
     engine::{Engine, Orchestrator},
     grantor, listen,
     standing::Standing,
@@ -87,7 +89,17 @@ async fn serve(args: Args) -> Result<End> {
 
     let addresses: Vec<_> = listeners.iter().filter_map(|listener| listener.local_addr().ok()).collect();
     let connections = listeners.into_iter().map(|listener| tls::incoming(listener, credentials.clone()));
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(picket_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
     let server = tls::server()
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .add_service(admin::service(engine.clone(), standing.clone()))
         .add_service(engine.raft().service())
         .add_service(grantor::service(engine.clone()))
         .serve_with_incoming(futures_util::stream::select_all(connections));
@@ -102,6 +114,7 @@ async fn serve(args: Args) -> Result<End> {
         () = until_disk_is_back(&engine, &data) => End::Restart,
         () = engine.run() => End::Stop,
         () = standing.run(args.check_interval.max(Duration::from_secs(1))) => End::Stop,
+        () = report_health(&engine, health) => End::Stop,
         () = log_events(&engine) => End::Stop,
         ended = &mut server => return ended?.map(|()| End::Stop).context("the server failed"),
     };
@@ -125,6 +138,19 @@ async fn until_disk_is_back(engine: &Engine, data: &DataDir) {
         tokio::time::sleep(Duration::from_secs(3)).await;
         if data.write_file("probe", vec![0; 1 << 20]).await.is_ok() && data.write_file("probe", []).await.is_ok() {
             return tracing::info!("the data directory takes writes again; starting again");
+        }
+    }
+}
+
+/// The server as a whole is serving while it answers heartbeats, and `Admin` while there is a leader.
+async fn report_health(engine: &Engine, health: HealthReporter) {
+    let mut views = engine.raft().watch();
+    loop {
+        let led = views.borrow_and_update().leader.is_some();
+        let status = if led { ServingStatus::Serving } else { ServingStatus::NotServing };
+        health.set_service_status(picket_proto::v1::admin_server::SERVICE_NAME, status).await;
+        if views.changed().await.is_err() {
+            return;
         }
     }
 }

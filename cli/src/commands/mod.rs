@@ -1,14 +1,23 @@
 //! The commands, a module for each. A module has its `Args`, whose doc comment is its help, and `run(args, &Ui)`.
 //! One that is asynchronous starts its own runtime, with `#[tokio::main]` on `run`.
 
+mod apply;
 mod check;
 mod completions;
 mod coordinator;
 mod device;
+mod doctor;
+mod events;
+mod explain;
 mod import;
 mod init;
 mod issue;
+mod member;
+mod node;
+mod pause;
 mod schema;
+mod snapshot;
+mod status;
 
 use crate::ui::Ui;
 
@@ -18,6 +27,19 @@ pub enum Command {
     Issue(issue::Args),
     Coordinator(coordinator::Args),
     Check(check::Args),
+    Apply(apply::Args),
+    Status(status::Args),
+    Events(events::Args),
+    Explain(explain::Args),
+    Doctor(doctor::Args),
+    Fence(node::Fence),
+    Confirm(node::Confirm),
+    PowerOn(node::PowerOn),
+    Forget(node::Forget),
+    Pause(pause::Pause),
+    Resume(pause::Resume),
+    Member(member::Args),
+    Snapshot(snapshot::Args),
     Device(device::Args),
     Import(import::Args),
     Schema(schema::Args),
@@ -31,6 +53,19 @@ impl Command {
             Self::Issue(args) => issue::run(args, ui),
             Self::Coordinator(args) => coordinator::run(args, ui),
             Self::Check(args) => check::run(args, ui),
+            Self::Apply(args) => apply::run(args, ui),
+            Self::Status(args) => status::run(args, ui),
+            Self::Events(args) => events::run(args, ui),
+            Self::Explain(args) => explain::run(args, ui),
+            Self::Doctor(args) => doctor::run(args, ui),
+            Self::Fence(args) => node::fence(args, ui),
+            Self::Confirm(args) => node::confirm(args, ui),
+            Self::PowerOn(args) => node::power_on(args, ui),
+            Self::Forget(args) => node::forget(args, ui),
+            Self::Pause(args) => pause::pause(args, ui),
+            Self::Resume(args) => pause::resume(args, ui),
+            Self::Member(args) => member::run(args, ui),
+            Self::Snapshot(args) => snapshot::run(args, ui),
             Self::Device(args) => device::run(args, ui),
             Self::Import(args) => import::run(args, ui),
             Self::Schema(args) => schema::run(args, ui),

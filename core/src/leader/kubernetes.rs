@@ -31,6 +31,10 @@ impl Kubernetes {
         now.since(self.reached.unwrap_or(began))
     }
 
+    pub fn is_lost(&self, began: Instant, now: Instant) -> bool {
+        self.unreached_for(began, now) >= WRITE_COUNTS
+    }
+
     /// Counts only while the API takes writes. Otherwise a kubelet could not say that it is Ready either.
     pub fn not_ready_for(&self, name: &Name, now: Instant) -> Option<Duration> {
         let (first, last) = self.writable.filter(|&(_, last)| now.since(last) < WRITE_COUNTS)?;

@@ -22,7 +22,7 @@ use self::{devices::Devices, inquiries::Inquiries, kubernetes::Kubernetes, power
 use crate::{
     coordinator::Coordinator,
     message::{Member, Peer},
-    names::{ClusterId, Epoch, Name},
+    names::{ClusterId, CoordinatorId, Epoch, Name},
     observer::Observer,
     power::Switch,
     spec::Timing,
@@ -245,6 +245,16 @@ impl Leader {
         self.releases.retain(|name| view.state.nodes.contains_key(name));
         let condemned = self.inquiries.revoking();
         self.fenced_witnesses.retain(|epoch, _| condemned.contains(epoch));
+    }
+
+    /// Whether a voting coordinator answers this leader.
+    pub fn answers(&self, me: &Coordinator, id: CoordinatorId, now: Instant) -> Option<bool> {
+        let member = me.state.members.iter().find(|member| member.id == id)?;
+        Some(id == me.id || self.inquiries.answers(self.view(me, now, WallTime::default())?, &member.name))
+    }
+
+    pub fn has_lost_kubernetes(&self, now: Instant) -> bool {
+        self.setup.kubernetes && self.began.is_some_and(|(_, at)| self.kubernetes.is_lost(at, now))
     }
 
     /// What this node's fence or release is waiting for, if this leader knows of anything.

@@ -90,6 +90,17 @@ pub struct Marked {
     pub saved: Option<SavedNode>,
 }
 
+impl Evidence {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::PowerOff => "power",
+            Self::BootGate => "gate",
+            Self::Operator(_) => "operator",
+            Self::BootId => "bootId",
+        }
+    }
+}
+
 impl Step {
     pub fn epoch(&self) -> Epoch {
         let (Self::Mark { epoch, .. } | Self::Remove { epoch, .. } | Self::Evict { epoch } | Self::Lift { epoch, .. }) =

@@ -56,6 +56,11 @@ impl Spec {
         self.merged(name).fence.iter().map(|level| level.named(name)).collect()
     }
 
+    /// The levels of a node that is not listed, with `{node}` still in them.
+    pub fn default_levels(&self) -> &[Level] {
+        &self.defaults.fence
+    }
+
     /// The spec with nothing left to inherit, for people to read and compare. It is itself a valid spec.
     pub fn resolved(&self) -> impl Serialize + use<> {
         let whole = |node: NodeSpec| NodeKeys::from(NodeSpec { lease: Some(node.lease()), ..node });

@@ -150,13 +150,13 @@ fn acknowledge(it: &mut Incarnation, acknowledgement: Acknowledgement, journal: 
 /// Only for the current incarnation: once a later boot is admitted, its kubelet deals with the pods.
 fn begin_release(it: &mut Incarnation, release: Release, journal: &mut Journal) -> Result<(), Refusal> {
     require(it.phase == Phase::Fenced && !it.halted)?;
-    let (name, why) = match &release.evidence {
-        Evidence::PowerOff => ("power", "the power read off again after the mark".into()),
-        Evidence::BootGate => ("gate", "the mark ended before any boot gate could open".into()),
-        Evidence::Operator(by) => ("operator", format!("{by} vouched that the machine is off")),
-        Evidence::BootId => ("bootId", "after the mark, the Node showed no later boot".into()),
+    let why = match &release.evidence {
+        Evidence::PowerOff => "the power read off again after the mark".into(),
+        Evidence::BootGate => "the mark ended before any boot gate could open".into(),
+        Evidence::Operator(by) => format!("{by} vouched that the machine is off"),
+        Evidence::BootId => "after the mark, the Node showed no later boot".into(),
     };
-    journal.note_with(Kind::Releasing, name, format!("{why}; pods marked: {}", release.pods.len()));
+    journal.note_with(Kind::Releasing, release.evidence.name(), format!("{why}; pods marked: {}", release.pods.len()));
     (it.phase, it.release) = (Phase::Releasing, Some(release));
     Ok(())
 }

@@ -1,0 +1,210 @@
+//! Talking to a running cluster: finding its leader, and following its events.
+
+mod events;
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use picket_coordinator::{MAX_DOCUMENT, report::status::Status};
+use picket_core::names::Name;
+use picket_proto::{
+    bundle::Bundle,
+    tls::{self, Credentials, Role},
+    v1::{self, admin_client::AdminClient},
+};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Response, transport::Channel};
+
+pub use self::events::{Events, line};
+
+pub type Client = AdminClient<Channel>;
+
+/// For one coordinator to say whether it leads.
+const LOCATE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a read waits for an election before it settles for a stale answer, and how long an order does.
+const READ_PATIENCE: Duration = Duration::from_secs(3);
+const ORDER_PATIENCE: Duration = Duration::from_secs(15);
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Target {
+    /// An admin's or a viewer's bundle [default: ~/.config/picket/admin, or else /etc/picket/admin]
+    #[arg(long, env = "PICKET_BUNDLE", value_name = "DIR", global = true)]
+    pub bundle: Option<PathBuf>,
+}
+
+impl Target {
+    pub fn bundle(&self) -> Result<Bundle> {
+        let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
+        let config = config.or_else(|| Some(std::env::home_dir()?.join(".config")));
+        let mut usual = config.into_iter().chain(["/etc".into()]).map(|folder| folder.join("picket/admin"));
+        let dir = self.bundle.clone().or_else(|| usual.find(|dir| dir.is_dir()));
+        let cure = "no bundle: pass --bundle, or copy the admin folder from `picket init` to ~/.config/picket/admin";
+        Ok(Bundle::load(dir.context(cure)?)?)
+    }
+
+    pub fn open(&self) -> Result<Cluster> {
+        Cluster::open(&self.bundle()?)
+    }
+}
+
+pub struct Cluster {
+    credentials: Credentials,
+    /// The bundle's coordinators, and those that they have told of.
+    known: BTreeMap<Name, (Vec<String>, Client)>,
+}
+
+enum Found {
+    Leader(Client),
+    /// The one that is furthest along.
+    Follower(Client),
+}
+
+impl Cluster {
+    /// Call it inside a runtime.
+    pub fn open(bundle: &Bundle) -> Result<Self> {
+        let mut cluster = Self { credentials: Credentials::load(bundle)?, known: BTreeMap::new() };
+        for coordinator in &bundle.coordinators {
+            cluster.learn(&coordinator.name, &coordinator.addresses);
+        }
+        Ok(cluster)
+    }
+
+    /// Gives a client if this is news.
+    fn learn(&mut self, name: &Name, addresses: &[String]) -> Option<Client> {
+        let mut all = self.known.get(name).map(|(known, _)| known.clone()).unwrap_or_default();
+        let new: Vec<_> = addresses.iter().filter(|address| !all.contains(address)).cloned().collect();
+        if new.is_empty() {
+            return None;
+        }
+        all.extend(new);
+        let channel = tls::channel(&self.credentials, &all, Role::Coordinator, name);
+        let client = AdminClient::new(channel).max_decoding_message_size(MAX_DOCUMENT);
+        self.known.insert(name.clone(), (all, client.clone()));
+        Some(client)
+    }
+
+    /// Asks every coordinator at once, so that a dead one delays nothing.
+    async fn survey(&mut self) -> Result<Found, tonic::Status> {
+        let ask = |mut client: Client| async move {
+            let answer = timeout(LOCATE_TIMEOUT, client.locate(v1::LocateRequest {})).await;
+            (client, answer.unwrap_or_else(|_| Err(tonic::Status::unavailable("no answer in time"))))
+        };
+        let mut asked: FuturesUnordered<_> = self.known.values().map(|(_, client)| ask(client.clone())).collect();
+        let (mut best, mut causes) = (None, Vec::new());
+        while let Some((client, answer)) = asked.next().await {
+            match answer.map(Response::into_inner) {
+                Ok(location) => {
+                    for member in &location.coordinators {
+                        let news = member.name.parse().ok().and_then(|name| self.learn(&name, &member.addresses));
+                        asked.extend(news.map(ask));
+                    }
+                    if location.leading {
+                        return Ok(Found::Leader(client));
+                    }
+                    best = best.into_iter().chain([(location.applied, client)]).max_by_key(|(applied, _)| *applied);
+                }
+                Err(status) if status.code() == Code::PermissionDenied => return Err(status),
+                Err(status) => causes.push(cause(&status)),
+            }
+        }
+        causes.sort();
+        causes.dedup();
+        best.map(|(_, client)| Found::Follower(client)).ok_or_else(|| tonic::Status::unavailable(causes.join("; ")))
+    }
+
+    async fn find(&mut self, until: Instant) -> Result<Found> {
+        loop {
+            match self.survey().await {
+                Ok(Found::Follower(_)) if Instant::now() < until => {}
+                Err(status) if status.code() == Code::Unavailable && Instant::now() < until => {}
+                Err(status) if status.code() == Code::Unavailable => {
+                    bail!(
+                        "no coordinator answers; check that they run, and that the bundle is theirs: {}",
+                        status.message()
+                    )
+                }
+                found => return found.map_err(|status| anyhow!(cause(&status))),
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// The leader or, without a quorum, any coordinator; and whether it is the leader.
+    async fn anyone(&mut self) -> Result<(Client, bool)> {
+        Ok(match self.find(Instant::now() + READ_PATIENCE).await? {
+            Found::Leader(client) => (client, true),
+            Found::Follower(client) => (client, false),
+        })
+    }
+
+    /// Reads change nothing, so one that is cut short is simply made again.
+    pub async fn read<T: DeserializeOwned>(
+        &mut self,
+        call: impl AsyncFn(Client) -> Result<Response<v1::Document>, tonic::Status>,
+    ) -> Result<T> {
+        let mut tries = 0;
+        loop {
+            let answer = timeout(CALL_TIMEOUT, call(self.anyone().await?.0)).await.context("no answer in time")?;
+            match answer {
+                Ok(document) => {
+                    return serde_json::from_str(&document.get_ref().json).context("cannot read the answer");
+                }
+                Err(status) if is_passing(&status) && tries < 2 => tries += 1,
+                Err(status) => bail!(cause(&status)),
+            }
+        }
+    }
+
+    pub async fn status(&mut self) -> Result<Status> {
+        self.read(async |mut client| client.status(v1::StatusRequest {}).await).await
+    }
+
+    /// Sends an order to the leader. It is sent again only if the coordinator itself said that it did nothing.
+    pub async fn order<T>(&mut self, call: impl AsyncFn(Client) -> Result<Response<T>, tonic::Status>) -> Result<T> {
+        const UNSURE: &str = "the order may or may not have been carried out; look at `picket events`";
+        let until = Instant::now() + ORDER_PATIENCE;
+        loop {
+            let Found::Leader(client) = self.find(until).await? else {
+                bail!("nothing was done: no leader has a quorum; start a majority of the coordinators");
+            };
+            match timeout(CALL_TIMEOUT, call(client)).await.context(UNSURE)? {
+                Ok(answer) => return Ok(answer.into_inner()),
+                Err(status) if !is_passing(&status) => bail!(cause(&status)),
+                Err(status) => {
+                    let declined = status.code() == Code::Unavailable && std::error::Error::source(&status).is_none();
+                    if !declined {
+                        bail!("{UNSURE}: {}", cause(&status));
+                    } else if Instant::now() >= until {
+                        bail!("nothing was done: {}", cause(&status));
+                    }
+                }
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Names the node's present incarnation, so that an order that is slow to be confirmed cannot fall on the next.
+    pub async fn target(&mut self, node: &Name) -> Result<v1::NodeRequest> {
+        let status = self.status().await?;
+        let known = status.nodes.iter().find(|it| it.name == *node).filter(|_| !status.stale);
+        if known.is_none() && !status.stale {
+            bail!("no node named {node} has been admitted; `picket status` lists those that have");
+        }
+        Ok(v1::NodeRequest { node: node.to_string(), epoch: known.map(|it| it.epoch) })
+    }
+}
+
+/// A lost connection or leader, as against a refusal.
+fn is_passing(status: &tonic::Status) -> bool {
+    matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled | Code::Internal)
+}
+
+/// tonic's own message is often just "transport error".
+fn cause(status: &tonic::Status) -> String {
+    let deepest = std::iter::successors(std::error::Error::source(status), |error| error.source()).last();
+    deepest.map_or_else(|| status.message().to_owned(), ToString::to_string)
+}

@@ -1,0 +1,73 @@
+//! `picket member`.
+
+use anyhow::{Context, Result};
+use picket_core::names::Name;
+use picket_proto::v1;
+
+use crate::{
+    cluster::Target,
+    ui::{self, Ui},
+};
+
+/// List, add or remove coordinators
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  picket member list
+  picket member remove c
+  picket member add c=192.0.2.3:7420,[2001:db8::3]:7420")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show the coordinators
+    List,
+    /// Add a coordinator that is running on an empty data directory. It votes once it has caught up
+    Add {
+        #[arg(value_name = "NAME=HOST:PORT")]
+        member: String,
+    },
+    /// Remove a coordinator, once no armed node needs it. Its data directory is of no use afterwards
+    Remove { name: Name },
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: Args, ui: &Ui) -> Result<()> {
+    let mut cluster = args.target.open()?;
+    match args.action {
+        Action::List => {}
+        Action::Add { member } => {
+            let (name, addresses) = member.split_once('=').context("give the coordinator as NAME=HOST:PORT")?;
+            let addresses = addresses.split(',').map(|address| address.trim().to_owned()).collect();
+            let request = v1::AddMemberRequest { name: name.trim().into(), addresses };
+            cluster.order(async |mut client| client.add_member(request.clone()).await).await?;
+        }
+        Action::Remove { name } => {
+            ui.confirm(format_args!("Remove the coordinator {name}?"))?;
+            let request = v1::RemoveMemberRequest { name: name.into() };
+            cluster.order(async |mut client| client.remove_member(request.clone()).await).await?;
+        }
+    }
+    let status = cluster.status().await?;
+    if status.stale {
+        ui.warn(format_args!("no leader has a quorum; this is what {} last knew", status.answered_by));
+    }
+    let rows = status.coordinators.iter().map(|it| {
+        let role = if it.leader {
+            "leader"
+        } else if it.voter {
+            "voter"
+        } else {
+            "learner"
+        };
+        let answers = it.answering.map_or("-", |answers| if answers { "yes" } else { "no" });
+        [it.name.as_str(), &it.id, role, answers, &it.addresses.join(",")].map(String::from)
+    });
+    let json = serde_json::json!({"leader": status.leader, "stale": status.stale, "members": status.coordinators});
+    ui.show(&json, || ui::table(&["NAME", "ID", "ROLE", "ANSWERS", "ADDRESSES"], rows))
+}

@@ -1,0 +1,126 @@
+//! `picket status`.
+
+use std::{
+    io::{IsTerminal, stdout},
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::builder::{BoolishValueParser, styling::AnsiColor};
+use picket_coordinator::{
+    report::status::{NodeStatus, Status},
+    standing::Health,
+};
+use picket_core::state::Phase;
+
+use crate::{
+    cluster::Target,
+    ui::{self, Ui},
+};
+
+/// Show the coordinators and the nodes
+///
+/// Without a quorum it shows one coordinator's copy, marked as stale.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  picket status --watch
+  picket status -o json | jq -r '.nodes[] | select(.proofs == []) | .name'")]
+pub struct Args {
+    /// Keep going, and print again whenever something changes; with -o json, one line each time
+    #[arg(short, long, env = "PICKET_WATCH", value_parser = BoolishValueParser::new())]
+    watch: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: Args, ui: &Ui) -> Result<()> {
+    let mut cluster = args.target.open()?;
+    let mut status = Ok(cluster.status().await?);
+    let mut shown = String::new();
+    loop {
+        let text = status.as_ref().map_or_else(|error: &anyhow::Error| format!("{error:#}"), render);
+        match &status {
+            Ok(status) if !args.watch => return ui.show(status, || text),
+            _ if text == shown => {}
+            Err(_) => ui.warn(&text),
+            Ok(status) if ui.is_json() => ui.print(serde_json::to_string(status)?)?,
+            Ok(_) if stdout().is_terminal() => ui.print(format_args!("\x1b[H\x1b[2J{text}"))?,
+            Ok(_) => ui.print(format_args!("{}{text}", if shown.is_empty() { "" } else { "\n" }))?,
+        }
+        shown = text;
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        status = cluster.status().await;
+    }
+}
+
+fn render(status: &Status) -> String {
+    let mut lines = Vec::new();
+    let mut alert = |text: String| lines.push(ui::paint(&stdout(), AnsiColor::Yellow, ui::plain(&text)));
+    if status.stale {
+        alert(format!("STALE: no leader has a quorum. This is what {} last knew.", status.answered_by));
+    }
+    if status.observe_only {
+        alert("Observing only: nothing is armed or fenced.".into());
+    }
+    if let Some(pause) = &status.pause {
+        alert(format!("Paused by {}, for {} more.", pause.by, minutes(pause.seconds_left)));
+    }
+    if let Some(guard) = status.guard {
+        alert(format!("Held by {}: {guard}.", guard.name()));
+    }
+    let coordinators = status.coordinators.iter().map(|it| match (it.leader, it.voter, it.answering) {
+        (true, ..) => format!("{} (leader)", it.name),
+        (_, false, _) => format!("{} (learner)", it.name),
+        (_, _, Some(false)) => format!("{} (down)", it.name),
+        _ => it.name.to_string(),
+    });
+    lines.push(format!("Cluster:       {}", status.cluster));
+    lines.push(format!("Coordinators:  {}", list(coordinators)));
+    lines.push(format!("Witnesses:     {}\n", list(status.witnesses.iter().map(ToString::to_string))));
+
+    let known = status.nodes.iter().map(|node| {
+        let watchdog = format!("{}{}", word(&node.watchdog), if node.settled { "" } else { " (changing)" });
+        let (name, proofs) = (node.name.to_string(), list(node.proofs.iter().cloned()));
+        [name, word(&node.state), node.epoch.to_string(), watchdog, proofs, notes(node).join("; ")]
+    });
+    let absent = status.absent.iter();
+    let absent = absent.map(|name| [name.as_str(), "absent", "-", "-", "none", "no agent yet"].map(String::from));
+    lines.push(ui::table(&["NODE", "STATE", "EPOCH", "WATCHDOG", "PROOFS", "NOTES"], known.chain(absent)));
+    lines.join("\n")
+}
+
+/// What is out of the ordinary about a node.
+pub fn notes(node: &NodeStatus) -> Vec<String> {
+    let flags =
+        [(node.suspect, "silent"), (node.stopped, "stopped"), (node.retired, "retired"), (node.halted, "ALARM")];
+    let mut notes: Vec<String> = flags.into_iter().filter(|(set, _)| *set).map(|(_, word)| word.into()).collect();
+    notes.extend(node.reason.iter().map(|reason| format!("reason: {reason}")));
+    notes.extend(node.proof.iter().map(|proof| format!("proof: {proof}")));
+    notes.extend(node.guard.map(|it| format!("{} by {}", if node.left_off { "left off" } else { "held" }, it.name())));
+    notes.extend(node.refused.map(|guard| format!("last request held by {}", guard.name())));
+    notes.extend(node.pause.iter().map(|pause| format!("paused for {}", minutes(pause.seconds_left))));
+    notes.extend(node.failing.iter().map(|what| format!("failing: {what}")));
+    notes.extend(node.devices.iter().filter_map(|it| match it.health {
+        _ if it.distrusted => Some(format!("{}: distrusted", it.device)),
+        Some(health) if health >= Health::Unreachable => Some(format!("{}: {}", it.device, word(&health))),
+        _ => None,
+    }));
+    notes.extend(node.watchdog_problem.clone().filter(|_| node.state == Phase::Admitted));
+    notes.extend(node.waiting_for.iter().map(|why| format!("waiting: {why}")));
+    notes
+}
+
+/// The word that the JSON has for a value.
+pub fn word(value: &impl serde::Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}
+
+pub fn list(items: impl Iterator<Item = String>) -> String {
+    Some(items.collect::<Vec<_>>().join(", ")).filter(|all| !all.is_empty()).unwrap_or("none".into())
+}
+
+fn minutes(seconds: u64) -> String {
+    format!("{}m", seconds.div_ceil(60))
+}

@@ -1,0 +1,240 @@
+//! `picket doctor`: what would stop a fence today.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::join_all;
+use picket_core::{message::Peer, names::Name, state::Phase, terms::Mode, time::WallTime};
+use picket_proto::{
+    clock,
+    v1::{self, admin_client::AdminClient},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    status::{CoordinatorStatus, NodeStatus, Status, status},
+    timestamp,
+};
+use crate::{
+    engine::Engine,
+    standing::{Finding, Health, Standing},
+};
+
+const EXPIRY_WARNING: Duration = Duration::from_secs(14 * 86_400);
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Diagnosis {
+    /// Worst first.
+    pub findings: Vec<Remark>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Severity {
+    /// It would stop a fence, or a release.
+    Problem,
+    /// It costs a safeguard, or will become a problem.
+    Warning,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Remark {
+    pub severity: Severity,
+    /// Stable, for programs.
+    pub code: String,
+    /// A node's or a coordinator's name. Absent for the whole cluster.
+    pub subject: Option<Name>,
+    pub message: String,
+}
+
+/// What only one coordinator knows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Local {
+    pub devices: Vec<Finding>,
+    pub kubernetes: bool,
+    pub certificate_expires: WallTime,
+    /// Why it has left Raft.
+    pub fatal: Option<String>,
+}
+
+pub fn local(engine: &Engine, standing: &Standing) -> Local {
+    Local {
+        devices: standing.findings(),
+        kubernetes: engine.has_kubernetes(),
+        certificate_expires: clock::wall(engine.credentials().expires()),
+        fatal: engine.raft().watch().borrow().fatal.clone(),
+    }
+}
+
+pub async fn diagnose(engine: &Engine, standing: &Standing, confirmed: bool) -> Diagnosis {
+    let status = status(engine, standing, confirmed);
+    let ask = async |member: &CoordinatorStatus| {
+        if member.name == status.answered_by {
+            return Some(local(engine, standing));
+        }
+        let channel = engine.channel(&Peer::Coordinator(member.name.clone()), member.addresses.clone());
+        let mut client = AdminClient::new(channel).max_decoding_message_size(crate::admin::MAX_DOCUMENT);
+        let answer = tokio::time::timeout(ASK_TIMEOUT, client.devices(v1::DevicesRequest {})).await.ok()?.ok()?;
+        serde_json::from_str::<Local>(&answer.into_inner().json).ok()
+    };
+    let locals = join_all(status.coordinators.iter().map(ask)).await;
+
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.examine_cluster(&status);
+    let kubernetes = locals.iter().flatten().any(|local| local.kubernetes);
+    for (member, local) in status.coordinators.iter().zip(&locals) {
+        diagnosis.examine_coordinator(&member.name, local.as_ref(), kubernetes);
+    }
+    for node in status.nodes.iter().filter(|node| !node.retired) {
+        diagnosis.examine_node(&status, node);
+    }
+    engine.read(|me, leader| {
+        if kubernetes && leader.is_some_and(|leader| leader.has_lost_kubernetes(clock::now())) {
+            diagnosis.problem("kubernetesDown", None, "the leader cannot write to Kubernetes, so releases will wait");
+        }
+        for (name, node) in me.state.nodes.iter().filter(|(_, node)| node.current.is_live() && !node.is_retired()) {
+            diagnosis.examine_certificate(name, node.current.facts.certificate_expires);
+            if let Some(mark) = &node.description.excluded {
+                diagnosis.warn("excluded", Some(name), format!("it is not fenced while its Node has {mark}"));
+            }
+        }
+    });
+    diagnosis.findings.sort_by_key(|remark| remark.severity);
+    diagnosis
+}
+
+impl Diagnosis {
+    fn add(&mut self, severity: Severity, code: &str, subject: Option<&Name>, message: String) {
+        self.findings.push(Remark { severity, code: code.into(), subject: subject.cloned(), message });
+    }
+
+    fn problem(&mut self, code: &str, subject: Option<&Name>, message: impl Into<String>) {
+        self.add(Severity::Problem, code, subject, message.into());
+    }
+
+    fn warn(&mut self, code: &str, subject: Option<&Name>, message: impl Into<String>) {
+        self.add(Severity::Warning, code, subject, message.into());
+    }
+
+    fn examine_cluster(&mut self, status: &Status) {
+        if status.stale {
+            self.problem("noQuorum", None, "no leader has a quorum, so nothing is fenced; start the coordinators");
+        }
+        if status.observe_only {
+            self.problem("observeOnly", None, "the spec says observeOnly, so nothing is fenced");
+        }
+        if let Some(pause) = &status.pause {
+            self.problem("paused", None, format!("{} paused fencing for {} s more", pause.by, pause.seconds_left));
+        }
+        if let Some(guard) = status.guard {
+            self.problem(guard.name(), None, guard.to_string());
+        }
+        if status.coordinators.iter().filter(|member| member.voter).count() < 3 {
+            self.warn("fewCoordinators", None, "with fewer than three coordinators, losing one stops all fencing");
+        }
+        let hears =
+            |node: &&NodeStatus| node.witness && node.state == Phase::Admitted && !node.suspect && !node.stopped;
+        let (up, seats) = (status.nodes.iter().filter(hears).count(), status.witnesses.len());
+        if seats == 0 && !status.nodes.is_empty() {
+            let why =
+                "there are too few agents for witnesses, so armed nodes reset if the coordinators lose their majority";
+            self.warn("fewWitnesses", None, why);
+        } else if up < seats {
+            self.warn(
+                "fewWitnesses",
+                None,
+                format!("{up} of {seats} witnesses are up; a lease proof needs a majority"),
+            );
+        }
+        for name in &status.absent {
+            self.problem("absent", Some(name), "the spec lists it, but its agent was never admitted; start the agent");
+        }
+        for claim in &status.claims {
+            let message = format!("the machine {} waits for this name: {}", claim.machine_id, claim.waiting_for);
+            self.warn("claim", Some(&claim.name), message);
+        }
+    }
+
+    fn examine_coordinator(&mut self, name: &Name, local: Option<&Local>, kubernetes: bool) {
+        let Some(local) = local else {
+            return self.warn("coordinatorDown", Some(name), "this coordinator does not answer");
+        };
+        if let Some(cause) = &local.fatal {
+            self.problem("storage", Some(name), format!("this coordinator has left Raft: {cause}"));
+        }
+        if kubernetes && !local.kubernetes {
+            self.problem("noKubeconfig", Some(name), "this coordinator has no kubeconfig, and frees no pods as leader");
+        }
+        self.examine_certificate(name, Some(local.certificate_expires));
+        for Finding { node, device, health, detail, .. } in &local.devices {
+            let detail = detail.as_deref().unwrap_or_default();
+            match health {
+                Health::Verified | Health::Answers => {}
+                Health::Unreachable => {
+                    self.problem("deviceUnreachable", Some(node), format!("{name} cannot read {device}: {detail}"));
+                }
+                Health::Mismatch => {
+                    let message = format!("{device} is not this machine's, as {name} sees it: {detail}");
+                    self.problem("deviceMismatch", Some(node), message);
+                }
+            }
+        }
+    }
+
+    fn examine_certificate(&mut self, name: &Name, expires: Option<WallTime>) {
+        if let Some(expires) = expires.filter(|&at| at < clock::wall(SystemTime::now() + EXPIRY_WARNING)) {
+            self.warn("certificate", Some(name), format!("its certificate expires at {}", timestamp(expires)));
+        }
+    }
+
+    fn examine_node(&mut self, status: &Status, node: &NodeStatus) {
+        let name = Some(&node.name);
+        if let Some(why) = &node.waiting_for {
+            self.add(
+                if node.state == Phase::Admitted && !node.halted { Severity::Warning } else { Severity::Problem },
+                "waiting",
+                name,
+                why.clone(),
+            );
+        }
+        if let Some(guard) = node.guard {
+            let message = if node.left_off {
+                "it failed too often, and stays off until `picket power-on`".into()
+            } else {
+                guard.to_string()
+            };
+            self.warn(guard.name(), name, message);
+        }
+        if let Some(pause) = &node.pause {
+            self.warn("paused", name, format!("{} paused its fencing for {} s more", pause.by, pause.seconds_left));
+        }
+        for device in node.devices.iter().filter(|device| device.distrusted) {
+            let cure = "mend it, then run `picket confirm --trust-device`";
+            self.problem("deviceDistrusted", name, format!("{} said off while the machine ran; {cure}", device.device));
+        }
+        let resting = status.observe_only || status.pause.is_some() || node.pause.is_some() || node.stopped;
+        if node.state != Phase::Admitted {
+            return;
+        }
+        if let Some(problem) = &node.watchdog_problem {
+            self.warn("watchdog", name, problem.clone());
+        }
+        if let Some(what) = &node.failing {
+            self.warn("failing", name, what.clone());
+        }
+        if node.proofs.is_empty() && !resting {
+            let device =
+                if node.devices.is_empty() { "it has no power device" } else { "no power device of its works" };
+            let watchdog = match node.watchdog {
+                Mode::Off => "no watchdog is in use",
+                Mode::Hang | Mode::Lease => "its watchdog is not armed",
+            };
+            self.problem(
+                "unprotected",
+                name,
+                format!("only an operator could prove it dead: {device}, and {watchdog}"),
+            );
+        }
+    }
+}
