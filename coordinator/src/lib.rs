@@ -4,6 +4,7 @@ mod admin;
 pub mod backup;
 pub mod engine;
 mod grantor;
+pub mod kubernetes;
 mod listen;
 pub mod raft;
 pub mod report;

@@ -16,7 +16,9 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 use crate::{
     admin,
     engine::{Engine, Orchestrator},
-    grantor, listen,
+    grantor,
+    kubernetes::{self, Kubernetes},
+    listen,
     standing::Standing,
     store::DataDir,
 };
@@ -42,6 +44,8 @@ pub struct Args {
     /// How often this coordinator checks each power device
     #[arg(long, env = "PICKET_CHECK_INTERVAL", value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
     pub check_interval: Duration,
+    #[command(flatten)]
+    pub kubernetes: kubernetes::Args,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -80,7 +84,7 @@ async fn serve(args: Args) -> Result<End> {
         bundle.name
     );
     let credentials = Credentials::load(&bundle)?;
-    let orchestrator: Option<Arc<dyn Orchestrator>> = None;
+    let orchestrator = Kubernetes::new(&args.kubernetes)?.map(|it| Arc::new(it) as Arc<dyn Orchestrator>);
     let data = DataDir::open(&args.data_dir, &bundle.cluster, &bundle.name)?;
     let listeners = listen::bind(&args.listen, bundle.own_addresses())?;
     let drivers = Drivers::new(args.secrets_dir, args.agents_dir);

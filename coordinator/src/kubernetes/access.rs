@@ -1,0 +1,114 @@
+//! Which clusters to talk to, and with what credentials. The ambient kubeconfig is never used.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use http::Uri;
+use kube::{
+    Config,
+    config::{Kubeconfig, KubeconfigError},
+};
+
+const LARGEST_KUBECONFIG: u64 = 4 << 20;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(id = "kubernetes")]
+#[command(next_help_heading = "Kubernetes (off unless --kubeconfig or --in-cluster is given)")]
+pub struct Args {
+    /// The kubeconfig of the cluster whose nodes are fenced; its current context is used
+    #[arg(long, env = "PICKET_KUBECONFIG", value_name = "FILE", conflicts_with = "in_cluster")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Use the service account of the pod that this runs in
+    #[arg(long, env = "PICKET_IN_CLUSTER")]
+    pub in_cluster: bool,
+    /// An API server to try before the kubeconfig's; may be repeated
+    #[arg(long, env = "PICKET_API_SERVER", value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
+    pub api_server: Vec<Uri>,
+    /// Cluster API's management cluster; the context's namespace is watched for remediation requests
+    #[arg(long, env = "PICKET_MANAGEMENT_KUBECONFIG", value_name = "FILE")]
+    pub management_kubeconfig: Option<PathBuf>,
+}
+
+/// Where a cluster's addresses and credentials come from. It can be read again, for when they are rotated.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// `None` for the pod's service account.
+    kubeconfig: Option<PathBuf>,
+    addresses: Vec<Uri>,
+}
+
+impl Args {
+    pub(super) fn own(&self) -> Result<Option<Access>> {
+        if self.kubeconfig.is_some() || self.in_cluster {
+            return Ok(Some(Access { kubeconfig: self.kubeconfig.clone(), addresses: self.api_server.clone() }));
+        }
+        ensure!(
+            self.api_server.is_empty() && self.management_kubeconfig.is_none(),
+            "--api-server and --management-kubeconfig need the cluster's own credentials: add --kubeconfig or --in-cluster"
+        );
+        Ok(None)
+    }
+
+    pub(super) fn management(&self) -> Option<Access> {
+        self.management_kubeconfig.clone().map(|path| Access { kubeconfig: Some(path), addresses: Vec::new() })
+    }
+}
+
+impl Access {
+    /// One for each address, in the order of preference. There is at least one.
+    pub fn read(&self) -> Result<Vec<Config>> {
+        let mut config = match &self.kubeconfig {
+            Some(path) => load(path).with_context(|| format!("cannot use the kubeconfig {}", path.display()))?,
+            None => {
+                Config::incluster().context("--in-cluster needs a pod with a service account; or use --kubeconfig")?
+            }
+        };
+        // kube would repeat a write by itself, without the confirmation that must come before each one.
+        config.default_retry = false;
+        let mut addresses = self.addresses.clone();
+        if !addresses.contains(&config.cluster_url) {
+            addresses.push(config.cluster_url.clone());
+        }
+        let at = |address| {
+            config.cluster_url = address;
+            config.clone()
+        };
+        Ok(addresses.into_iter().map(at).collect())
+    }
+}
+
+fn load(path: &Path) -> Result<Config> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(LARGEST_KUBECONFIG + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= LARGEST_KUBECONFIG, "it is larger than 4 MiB");
+    picket_core::text::decode(&bytes)?;
+    let file = Kubeconfig::read_from(path).map_err(|error| match error {
+        // The parser quotes the lines around the fault, and they may hold a key.
+        KubeconfigError::Parse(_) => anyhow!("it is not a kubeconfig; `kubectl config view` says what is wrong"),
+        other => anyhow!("{other}"),
+    })?;
+    let context = file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref());
+    let Some(context) = context.and_then(|it| it.context.as_ref()) else {
+        bail!("it has no current context; choose one with `kubectl config use-context`");
+    };
+    let cluster = file.clusters.iter().find(|it| it.name == context.cluster).and_then(|it| it.cluster.as_ref());
+    ensure!(
+        cluster.is_none_or(|it| it.proxy_url.as_deref().is_none_or(str::is_empty)),
+        "it names a proxy-url, and Picket only connects directly; give it an address that it can reach"
+    );
+    let mut config = Config::try_from(file).map_err(|error| anyhow!("{error}"))?;
+    // HTTPS_PROXY may be set for the cloud drivers.
+    config.proxy_url = None;
+    Ok(config)
+}
+
+fn address(text: &str) -> Result<Uri, String> {
+    let url = if text.contains("://") { text.trim().to_owned() } else { format!("https://{}", text.trim()) };
+    let plain = |uri: &Uri| uri.authority().is_some_and(|it| !it.host().is_empty() && !it.as_str().contains('@'));
+    let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https") && plain(uri));
+    uri.ok_or_else(|| "write it as HOST:PORT or https://HOST:PORT".into())
+}

@@ -1,0 +1,158 @@
+//! The API calls that a release is made of.
+
+use std::{collections::BTreeMap, fmt::Debug};
+
+use k8s_openapi::api::{
+    core::v1::{Node, PersistentVolumeClaim, Pod},
+    storage::v1::VolumeAttachment,
+};
+use kube::{
+    Api, Client,
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+};
+use picket_core::{
+    names::Name,
+    release::{
+        self,
+        procedure::{self, ApiError, NodeView, PodView, Report},
+    },
+    state::State,
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::{MANAGER, Reign, explain, is_stale, now, views};
+
+const PAGE: u32 = 500;
+
+pub(super) struct Calls<'a> {
+    pub reign: &'a Reign,
+    pub client: &'a Client,
+    pub pod_writes: &'a Semaphore,
+    /// Whether the state still calls for the step.
+    pub is_due: &'a (dyn Fn(&State) -> bool + Sync),
+}
+
+impl Calls<'_> {
+    fn nodes(&self) -> Api<Node> {
+        Api::all(self.client.clone())
+    }
+
+    fn pods_of(&self, pod: &release::Pod) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), &pod.namespace)
+    }
+}
+
+// No read here names a resourceVersion, so each is linearizable.
+impl procedure::Api for Calls<'_> {
+    async fn confirm(&self) -> Result<(), String> {
+        self.reign.confirmed(self.is_due).await?.then_some(()).ok_or_else(|| "the step is no longer due".into())
+    }
+
+    async fn node(&self, name: &Name) -> Result<Option<NodeView>, ApiError> {
+        Ok(self.nodes().get_opt(name.as_str()).await.map_err(failed)?.map(views::node))
+    }
+
+    async fn pods(&self, node: &Name) -> Result<Vec<PodView>, ApiError> {
+        let bound = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        // With a limit the server may read every pod of the cluster from etcd, instead of asking its index.
+        let pods = Api::<Pod>::all(self.client.clone()).list(&bound).await.map_err(failed)?;
+        Ok(pods.items.into_iter().map(views::pod).collect())
+    }
+
+    async fn attachments(&self, node: &Name) -> Result<Vec<String>, ApiError> {
+        let volume =
+            |it: VolumeAttachment| it.spec.source.persistent_volume_name.filter(|_| it.spec.node_name == node.as_str());
+        sift(Api::all(self.client.clone()), volume).await
+    }
+
+    async fn volume(&self, namespace: &str, claim: &str) -> Result<Option<String>, ApiError> {
+        let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), namespace);
+        Ok(claims.get_opt(claim).await.map_err(failed)?.and_then(|claim| claim.spec?.volume_name))
+    }
+
+    async fn update_node(&self, name: &Name, read: &NodeView, wanted: &NodeView) -> Result<(), ApiError> {
+        let taints = wanted.taints.iter().map(|taint| {
+            json!({"key": taint.key, "value": taint.value, "effect": taint.effect, "timeAdded": taint.time_added})
+        });
+        let patch = Patch::Merge(json!({
+            "metadata": {
+                "resourceVersion": read.version,
+                "labels": difference(&read.labels, &wanted.labels),
+                "annotations": difference(&read.annotations, &wanted.annotations),
+            },
+            "spec": {"taints": taints.collect::<Value>()},
+        }));
+        written(self.nodes().patch(name.as_str(), &as_picket(), &patch).await)
+    }
+
+    async fn delete_node(&self, name: &Name, uid: &str) -> Result<(), ApiError> {
+        written(self.nodes().delete(name.as_str(), &only(uid)).await)
+    }
+
+    async fn delete_pod(&self, pod: &release::Pod, grace_seconds: u32) -> Result<(), ApiError> {
+        let _turn = self.pod_writes.acquire().await;
+        written(self.pods_of(pod).delete(&pod.name, &only(&pod.uid).grace_period(grace_seconds)).await)
+    }
+
+    async fn report_pod(&self, pod: &PodView, report: Report) -> Result<(), ApiError> {
+        let condition = |kind: &str, status: &str| {
+            let message = "Picket fenced the pod's node";
+            json!({"type": kind, "status": status, "reason": "NodeFenced", "message": message, "lastTransitionTime": now()})
+        };
+        let status = match report {
+            Report::NotReady => json!({"conditions": [condition("Ready", "False")]}),
+            // DisruptionTarget lets a Job's failure policy see that the pod was not at fault.
+            Report::Failed => {
+                let conditions = [condition("Ready", "False"), condition("DisruptionTarget", "True")];
+                json!({"phase": "Failed", "conditions": conditions})
+            }
+        };
+        let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": pod.version}, "status": status}));
+        let _turn = self.pod_writes.acquire().await;
+        let result = written(self.pods_of(&pod.id).patch_status(&pod.id.name, &as_picket(), &patch).await);
+        if let (Report::NotReady, Err(ApiError::Failed(why))) = (report, &result) {
+            tracing::warn!("cannot take the pod {} out of its Services: {why}", pod.id);
+        }
+        result
+    }
+}
+
+pub fn as_picket() -> PatchParams {
+    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
+}
+
+pub fn only(uid: &str) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions { uid: Some(uid.into()), resource_version: None })
+}
+
+/// Lists a page at a time, and keeps only what `pick` takes.
+async fn sift<K, T>(api: Api<K>, pick: impl Fn(K) -> Option<T>) -> Result<Vec<T>, ApiError>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    let (mut picked, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+    loop {
+        let page = api.list(&params).await.map_err(failed)?;
+        picked.extend(page.items.into_iter().filter_map(&pick));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(picked);
+        }
+    }
+}
+
+/// As a merge patch, in which null removes a key.
+fn difference(before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Value {
+    let changed = before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key));
+    changed.map(|key| (key.clone(), after.get(key).cloned())).collect()
+}
+
+fn failed(error: kube::Error) -> ApiError {
+    ApiError::Failed(explain(error))
+}
+
+fn written<T>(result: kube::Result<T>) -> Result<(), ApiError> {
+    result.map(drop).map_err(|error| if is_stale(&error) { ApiError::Changed } else { failed(error) })
+}

@@ -1,0 +1,214 @@
+//! One client over several API servers. Every call ends in bounded time, a dead address is left within two seconds, and
+//! a server that asks for a pause gets one.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::Context;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use http::{Request, Response, StatusCode, Uri, header::RETRY_AFTER};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use kube::{Client, Config, client::Body};
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, sleep_until, timeout},
+};
+use tower::BoxError;
+
+use super::access::Access;
+
+const CALL: Duration = Duration::from_secs(10);
+/// What the server is asked to end a watch after. A watch that has died in silence is cut off a little later.
+pub const WATCH_SECONDS: u32 = 15;
+const WATCH: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+/// How long the address in use may take to say that it is ready before the others are asked.
+const HEAD_START: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const REREAD_EVERY: Duration = Duration::from_secs(30);
+
+type Answer = Response<http_body_util::combinators::UnsyncBoxBody<prost::bytes::Bytes, kube::Error>>;
+
+pub struct Connection {
+    client: Client,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    access: Access,
+    /// Its receivers hear only of a change of address, which ends the calls that are in flight.
+    route: watch::Sender<Route>,
+    failed: Notify,
+    paused_until: Mutex<Instant>,
+}
+
+struct Route {
+    /// Empty until a credential plugin has run.
+    servers: Vec<Server>,
+    at: usize,
+}
+
+#[derive(Clone)]
+struct Server {
+    address: Uri,
+    client: Client,
+}
+
+impl Connection {
+    pub fn new(access: Access) -> anyhow::Result<Self> {
+        let configs = access.read()?;
+        let namespace = configs[0].default_namespace.clone();
+        // A plugin may call a cloud that is down, which must not keep a coordinator from starting.
+        let servers = if configs[0].auth_info.exec.is_some() { Vec::new() } else { servers(configs)? };
+        let route = watch::Sender::new(Route { servers, at: 0 });
+        let shared = Arc::new(Shared { access, route, failed: Notify::new(), paused_until: Instant::now().into() });
+        let sender = shared.clone();
+        let client = Client::new(tower::service_fn(move |request| sender.clone().send(request)), namespace);
+        Ok(Self { client, shared })
+    }
+
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// Keeps the client on an address that is ready, with credentials that work. It never returns.
+    pub async fn steer(&self) {
+        let shared = &self.shared;
+        let choose = async {
+            loop {
+                shared.choose().await;
+                sleep(CHECK_EVERY).await;
+            }
+        };
+        let reread = async {
+            loop {
+                if !shared.route.borrow().servers.is_empty() {
+                    shared.failed.notified().await;
+                }
+                if let Err(error) = shared.reread().await {
+                    tracing::warn!("cannot read the credentials for Kubernetes: {error:#}");
+                }
+                sleep(REREAD_EVERY).await;
+            }
+        };
+        tokio::join!(choose, reread);
+    }
+}
+
+impl Shared {
+    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Answer, BoxError> {
+        let paused_until = *self.paused_until.lock().expect("nothing panics under this lock");
+        if paused_until > Instant::now() + CALL {
+            return Err("the API server is overloaded, and has asked for a pause".into());
+        }
+        if paused_until > Instant::now() {
+            sleep_until(paused_until).await;
+        }
+        let mut route = self.route.subscribe();
+        let server = {
+            let route = route.borrow_and_update();
+            route.servers.get(route.at).cloned().ok_or("the kubeconfig's credential plugin has not answered")?
+        };
+        let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|it| it == "watch=true"));
+        let call = async {
+            let (head, body) = server.client.send(request).await?.into_parts();
+            let whole = !(is_watch && head.status.is_success());
+            let body = if whole { Body::from(body.collect_bytes().await?) } else { body };
+            Ok::<_, kube::Error>((Response::from_parts(head, body), whole))
+        };
+        let answer = tokio::select! {
+            answer = call => answer.map_err(|error| cause(&error)),
+            () = sleep(CALL) => Err(format!("no answer in {} s", CALL.as_secs())),
+            _ = route.changed() => Err("it was left for another address".into()),
+        };
+        let (answer, whole) = answer.map_err(|why| {
+            self.failed.notify_one();
+            format!("cannot reach {}: {why}", server.address)
+        })?;
+        self.heed(&answer);
+        if whole {
+            return Ok(answer.map(BodyExt::boxed_unsync));
+        }
+        // The watcher takes the end of the body for the server's timeout, and resumes on the address then in use.
+        let end = async move { drop(timeout(WATCH, route.changed()).await) };
+        Ok(answer.map(|body| StreamBody::new(BodyStream::new(body).take_until(end)).boxed_unsync()))
+    }
+
+    fn heed(&self, answer: &Response<Body>) {
+        match answer.status() {
+            StatusCode::UNAUTHORIZED => self.failed.notify_one(),
+            StatusCode::TOO_MANY_REQUESTS => {
+                let seconds = answer.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+                let until = Instant::now() + Duration::from_secs(seconds.unwrap_or(1)).min(LONGEST_PAUSE);
+                let mut paused_until = self.paused_until.lock().expect("nothing panics under this lock");
+                *paused_until = until.max(*paused_until);
+            }
+            _ => {}
+        }
+    }
+
+    /// Moves to the first address that says it is ready, if the one in use does not. With none ready it stays.
+    async fn choose(&self) {
+        let (servers, at) = {
+            let route = self.route.borrow();
+            (route.servers.clone(), route.at)
+        };
+        if servers.len() < 2 || timeout(HEAD_START, servers[at].is_ready()).await == Ok(true) {
+            return;
+        }
+        let mut asked = FuturesUnordered::new();
+        for (index, server) in servers.iter().enumerate() {
+            asked.push(async move { (index, timeout(HEAD_START * 3, server.is_ready()).await == Ok(true)) });
+        }
+        while let Some((index, ready)) = asked.next().await {
+            if ready {
+                if self.route.send_if_modified(|route| std::mem::replace(&mut route.at, index) != index) {
+                    tracing::info!("{} is not ready; using {}", servers[at].address, servers[index].address);
+                }
+                return;
+            }
+        }
+    }
+
+    async fn reread(&self) -> anyhow::Result<()> {
+        let access = self.access.clone();
+        let servers = tokio::task::spawn_blocking(move || servers(access.read()?)).await??;
+        self.route.send_if_modified(|route| {
+            *route = Route { at: route.at.min(servers.len() - 1), servers };
+            false
+        });
+        Ok(())
+    }
+}
+
+impl Server {
+    /// Every user may ask this, and it is never throttled.
+    async fn is_ready(&self) -> bool {
+        let Ok(request) = Request::get("/readyz").body(Vec::new()) else { return false };
+        self.client.request_text(request).await.is_ok()
+    }
+}
+
+fn servers(configs: Vec<Config>) -> anyhow::Result<Vec<Server>> {
+    let server = |config: Config| {
+        let address = config.cluster_url.clone();
+        let client = Client::try_from(config).map_err(|error| anyhow::Error::msg(cause(&error)));
+        Ok(Server { client: client.with_context(|| format!("cannot use the credentials for {address}"))?, address })
+    };
+    configs.into_iter().map(server).collect()
+}
+
+/// The innermost error. The outer ones only name the layers of the client.
+fn cause(error: &kube::Error) -> String {
+    // A failed plugin's error carries its whole output, which may hold a token.
+    if let kube::Error::Auth(_) = error {
+        return "the kubeconfig's user gave no credentials; try it with kubectl".into();
+    }
+    let mut error: &dyn std::error::Error = error;
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}

@@ -1,0 +1,81 @@
+//! Kubernetes' objects, cut down to what the core looks at.
+
+use k8s_openapi::api::core::v1::{Node, NodeCondition, Pod};
+use kube::ResourceExt;
+use picket_core::{
+    release::{
+        self,
+        procedure::{NodeView, PodView, Taint, Toleration},
+    },
+    state::Description,
+};
+
+/// Reboot and upgrade tools set this on a Node. Any value but "false" counts.
+const PAUSE: &str = "picket.dev/pause";
+const EXCLUDE: &str = "remediation.medik8s.io/exclude-from-remediation";
+const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+const ZONE: &str = "topology.kubernetes.io/zone";
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+pub fn condition<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == kind)
+}
+
+pub fn description(node: &Node) -> Description {
+    let labels = node.labels();
+    let paused = node.annotations().get(PAUSE).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
+    let excluded = labels.get(EXCLUDE).is_some_and(|value| value == "true");
+    Description {
+        gone: false,
+        control_plane: CONTROL_PLANE.iter().any(|label| labels.contains_key(*label)),
+        provider_id: node.spec.as_ref().and_then(|spec| spec.provider_id.clone()).filter(|id| !id.is_empty()),
+        zone: labels.get(ZONE).filter(|zone| !zone.is_empty()).cloned(),
+        excluded: excluded.then_some(EXCLUDE).or(paused.then_some(PAUSE)).map(str::to_owned),
+    }
+}
+
+pub fn node(node: Node) -> NodeView {
+    let ready = condition(&node, "Ready").is_some_and(|it| it.status == "True");
+    let taints = node.spec.and_then(|spec| spec.taints).into_iter().flatten().map(|taint| Taint {
+        key: taint.key,
+        value: taint.value.unwrap_or_default(),
+        effect: taint.effect,
+        time_added: taint.time_added.map(|time| time.0.to_string()),
+    });
+    NodeView {
+        uid: node.metadata.uid.unwrap_or_default(),
+        version: node.metadata.resource_version.unwrap_or_default(),
+        taints: taints.collect(),
+        labels: node.metadata.labels.unwrap_or_default(),
+        annotations: node.metadata.annotations.unwrap_or_default(),
+        ready,
+        boot_id: node.status.and_then(|status| status.node_info).map(|it| it.boot_id).filter(|id| !id.is_empty()),
+    }
+}
+
+pub fn pod(pod: Pod) -> PodView {
+    let (name, mirror) = (pod.name_any(), pod.annotations().contains_key(MIRROR));
+    let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+    // An operator that compares numbers can match no value that Picket writes.
+    let tolerations = spec.tolerations.into_iter().flatten().map(|it| Toleration {
+        key: it.key.unwrap_or_default(),
+        value: (it.operator.as_deref() != Some("Exists")).then(|| it.value.unwrap_or_default()),
+        effect: it.effect.unwrap_or_default(),
+        limited: it.toleration_seconds.is_some(),
+    });
+    let claims = spec.volumes.into_iter().flatten().filter_map(|volume| match volume.persistent_volume_claim {
+        Some(claim) => Some(claim.claim_name),
+        None => volume.ephemeral.map(|_| format!("{name}-{}", volume.name)),
+    });
+    PodView {
+        claims: claims.collect(),
+        id: release::Pod { namespace: meta.namespace.unwrap_or_default(), name, uid: meta.uid.unwrap_or_default() },
+        version: meta.resource_version.unwrap_or_default(),
+        mirror,
+        tolerations: tolerations.collect(),
+        grace_seconds: spec.termination_grace_period_seconds.unwrap_or(30).clamp(0, u32::MAX.into()) as u32,
+        terminating: meta.deletion_timestamp.is_some(),
+        ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
+        ended: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+    }
+}
