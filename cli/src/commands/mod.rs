@@ -1,6 +1,7 @@
 //! The commands, a module for each. A module has its `Args`, whose doc comment is its help, and `run(args, &Ui)`.
 //! One that is asynchronous starts its own runtime, with `#[tokio::main]` on `run`.
 
+mod agent;
 mod apply;
 mod check;
 mod completions;
@@ -26,6 +27,7 @@ pub enum Command {
     Init(init::Args),
     Issue(issue::Args),
     Coordinator(coordinator::Args),
+    Agent(agent::Args),
     Check(check::Args),
     Apply(apply::Args),
     Status(status::Args),
@@ -52,6 +54,7 @@ impl Command {
             Self::Init(args) => init::run(args, ui),
             Self::Issue(args) => issue::run(args, ui),
             Self::Coordinator(args) => coordinator::run(args, ui),
+            Self::Agent(args) => agent::run(args, ui),
             Self::Check(args) => check::run(args, ui),
             Self::Apply(args) => apply::run(args, ui),
             Self::Status(args) => status::run(args, ui),

@@ -1,0 +1,168 @@
+//! Keeps the agent's [`Memory`] in the run directory, under the lock that makes this the machine's only agent.
+
+use std::{
+    fs::{File, TryLockError},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use picket_core::{
+    agent::Memory,
+    names::{Name, Nonce},
+};
+use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
+
+use crate::files;
+
+/// An agent that was just killed may not have let go yet.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Whose memory it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Owner {
+    pub boot_id: String,
+    pub machine_id: String,
+    pub cluster: Name,
+    pub name: Name,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stamped<O, M> {
+    owner: O,
+    memory: M,
+}
+
+pub struct Store {
+    path: PathBuf,
+    owner: Owner,
+    stored: Option<Memory>,
+    failing: bool,
+    _lock: File,
+}
+
+impl Store {
+    pub fn open(dir: &Path, owner: Owner) -> Result<(Self, Memory)> {
+        let lock = files::make_folder(dir)
+            .and_then(|()| File::options().append(true).create(true).open(dir.join("agent.lock")))
+            .with_context(|| format!("cannot write in {}: run as root, or pass another --run-dir", dir.display()))?;
+        let since = Instant::now();
+        loop {
+            match lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", dir.display()),
+                Err(_) if since.elapsed() < LOCK_PATIENCE => std::thread::sleep(Duration::from_millis(10)),
+                Err(_) => bail!("another agent is using {}: stop it first, with SIGTERM", dir.display()),
+            }
+        }
+        if !files::is_in_memory(dir) {
+            warn!("{} is not on a tmpfs, so a stalled disk can stop heartbeats: use a folder in /run", dir.display());
+        }
+        let path = dir.join("memory.json");
+        let stored = match files::read::<Stamped<Owner, Memory>>(&path) {
+            Ok(Some(found)) if found.owner == owner => Some(found.memory),
+            Ok(Some(_)) => {
+                info!("ignoring {}, which is of another boot, machine, cluster or node", path.display());
+                None
+            }
+            Ok(None) => None,
+            Err(error) => {
+                warn!("ignoring {}, and joining afresh: {error}", path.display());
+                None
+            }
+        };
+        let memory = stored.clone().unwrap_or_else(|| Memory::blank(Nonce(rand::random())));
+        Ok((Self { path, owner, stored, failing: false, _lock: lock }, memory))
+    }
+
+    /// Whether a restart would now find `memory`.
+    pub fn keep(&mut self, memory: &Memory) -> bool {
+        if self.stored.as_ref() == Some(memory) {
+            return true;
+        }
+        let outcome = files::replace(&self.path, &Stamped { owner: &self.owner, memory });
+        match (&outcome, self.failing) {
+            (Ok(()), true) => info!("{} can be written again", self.path.display()),
+            (Err(error), false) => warn!(
+                "cannot write {}: {error}; until it can, this agent accepts no new terms and helps no lease proof, \
+                 and restarting it may reset the machine",
+                self.path.display()
+            ),
+            _ => {}
+        }
+        self.failing = outcome.is_err();
+        if !self.failing {
+            self.stored = Some(memory.clone());
+        }
+        !self.failing
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn owner() -> Owner {
+        let name = |text: &str| text.parse().unwrap();
+        Owner { boot_id: "b".into(), machine_id: "m".into(), cluster: name("edge"), name: name("n1") }
+    }
+
+    fn stored() -> (tempfile::TempDir, Memory) {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut store, _) = Store::open(dir.path(), owner()).unwrap();
+        // The last is the shortest, and overwrites a longer one.
+        for nonce in [u64::MAX, u64::MAX - 1, 7] {
+            assert!(store.keep(&Memory::blank(Nonce(nonce))));
+        }
+        (dir, Memory::blank(Nonce(7)))
+    }
+
+    #[test]
+    fn only_its_owner_gets_a_memory_back() {
+        let (dir, memory) = stored();
+        assert_eq!(Store::open(dir.path(), owner()).unwrap().1, memory);
+        for other in [
+            Owner { boot_id: "x".into(), ..owner() },
+            Owner { machine_id: "x".into(), ..owner() },
+            Owner { cluster: "x".parse().unwrap(), ..owner() },
+            Owner { name: "x".parse().unwrap(), ..owner() },
+        ] {
+            assert_ne!(Store::open(dir.path(), other).unwrap().1, memory);
+        }
+    }
+
+    #[test]
+    fn a_damaged_or_later_file_is_no_memory() {
+        let (dir, memory) = stored();
+        let path = dir.path().join("memory.json");
+        let good = fs::read_to_string(&path).unwrap();
+        for bad in ["", &good[..good.len() / 2], &good.replace("\"version\":1", "\"version\":2")] {
+            fs::write(&path, bad).unwrap();
+            assert_ne!(Store::open(dir.path(), owner()).unwrap().1, memory);
+        }
+    }
+
+    #[test]
+    fn a_second_agent_is_refused() {
+        let (dir, _) = stored();
+        let _first = Store::open(dir.path(), owner()).unwrap();
+        assert!(Store::open(dir.path(), owner()).err().unwrap().to_string().contains("another agent"));
+    }
+
+    #[test]
+    fn a_failed_write_is_told_and_tried_again() {
+        let (dir, _) = stored();
+        let (mut store, old) = Store::open(dir.path(), owner()).unwrap();
+        let (spare, new) = (dir.path().join("memory.spare"), Memory::blank(Nonce(8)));
+        fs::remove_file(&spare).unwrap();
+        fs::create_dir(&spare).unwrap();
+        assert!(!store.keep(&new));
+        assert!(store.keep(&old));
+        fs::remove_dir(&spare).unwrap();
+        assert!(store.keep(&new));
+    }
+}

@@ -1,0 +1,171 @@
+//! Puts the agent together, and runs its main loop.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use picket_core::{
+    agent::{Agent, Setup},
+    message::Facts,
+};
+use picket_proto::{
+    bundle::Bundle,
+    clock,
+    tls::{Credentials, Role},
+};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::watch,
+    time::sleep_until,
+};
+use tracing::{error, info, warn};
+
+use crate::{
+    Args, addresses, checks,
+    gate::{Latch, NextBoot},
+    links::Links,
+    machine::{self, Machine},
+    memory::{Owner, Store},
+    metrics,
+    narrator::Narrator,
+    node::Node,
+    survival, upkeep,
+    watchdog::{self, Choice, Progress},
+    witness,
+};
+
+pub async fn run(args: Args) -> Result<()> {
+    let stops = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    // A closed terminal must not end the agent, which would reset the machine.
+    let _hangups = signal(SignalKind::hangup())?;
+
+    let bundle = Bundle::load(args.bundle.as_ref().context("pass --bundle")?)?;
+    ensure!(
+        bundle.role == Role::Agent,
+        "{} is the bundle of {}: make one for this node with `picket issue DIR --node NAME`",
+        bundle.dir.display(),
+        bundle.identity()
+    );
+    let credentials = Credentials::load(&bundle)?;
+    let choice = args.watchdog.clone().unwrap_or(Choice::Linux(None));
+    let simulated = matches!(choice, Choice::Simulated(_));
+    let boot_id = match (&args.boot_id, &choice) {
+        (None, _) => machine::boot_id()?,
+        (Some(_), Choice::Linux(_)) => anyhow::bail!("--boot-id is only for simulated machines: leave it out"),
+        (Some(given), _) => machine::plain("--boot-id", given)?,
+    };
+    let Machine { id: machine_id, identity } = Machine::identify(Path::new("/"), args.machine_id.as_deref())?;
+    info!(machine_id, boot_id, "starting {}, version {}", bundle.identity(), env!("CARGO_PKG_VERSION"));
+    if simulated {
+        warn!("THE WATCHDOG IS SIMULATED: nothing resets this machine, and its lease proof is false. Tests only!");
+    }
+    survival::protect();
+
+    let (name, cluster) = (bundle.name.clone(), bundle.cluster.clone());
+    let owner = Owner { boot_id: boot_id.clone(), machine_id: machine_id.clone(), cluster, name: name.clone() };
+    let (store, memory) = Store::open(&args.run_dir, owner)?;
+    let facts = Facts {
+        version: env!("CARGO_PKG_VERSION").into(),
+        identity,
+        virtual_machine: !simulated && machine::is_virtual(Path::new("/")),
+        ..Facts::default()
+    };
+    let coordinators = bundle.coordinators.iter().map(|it| (it.name.clone(), it.addresses.clone())).collect();
+    let setup = Setup { name, machine_id, boot_id: boot_id.clone(), coordinators, facts: facts.clone() };
+    let agent = Agent::new(setup, memory, clock::now());
+
+    // After a restart the timer is running, so the keeper comes before all that may be slow.
+    let running = agent.watchdog_may_run();
+    let found = choice.find(running);
+    let (keeper, progress) = watchdog::Thread::start(found.clone().ok(), agent.orders(), running)
+        .context("cannot start the watchdog's thread")?;
+    let node = Node::new(agent, facts, store, Latch::new(&args.run_dir, &boot_id), keeper.clone());
+    node.amend_facts(|facts| upkeep::describe_watchdog(facts, &found));
+    if found.is_err() && choice != Choice::None {
+        tokio::spawn(upkeep::await_watchdog(node.clone(), choice, keeper.clone()));
+    }
+
+    let links = Links::new(node.clone(), credentials.clone());
+    let results = checks::Results::default();
+    tokio::spawn(checks::run(node.clone(), args.checks_dir.clone(), results.clone()));
+    tokio::spawn(upkeep::certificates(node.clone(), credentials.clone(), links.clone()));
+    tokio::spawn(upkeep::gate(node.clone(), NextBoot::new(&args.run_dir, &args.state_dir, &boot_id, args.boot_gate)));
+
+    let witnessing = start_witness(&args, &bundle, &credentials, &node);
+    let sources = metrics::Sources { node: node.clone(), links: links.clone(), keeper, checks: results, credentials };
+    let measuring = args.metrics_listen.as_ref().map_or(Ok(()), |address| start_metrics(address, sources));
+    for outcome in [witnessing, measuring] {
+        match outcome {
+            Err(cause) if running => error!("{cause:#}; going on without, since to exit would reset the machine"),
+            outcome => outcome?,
+        }
+    }
+
+    // The tasks above fill in the facts, which the first claim should carry.
+    tokio::task::yield_now().await;
+    heartbeat(&node, &links, progress, stops).await
+}
+
+fn start_witness(args: &Args, bundle: &Bundle, credentials: &Credentials, node: &Node) -> Result<()> {
+    let listener = addresses::listen_as_witness(args.listen.as_deref())?;
+    let bound = listener.local_addr()?;
+    let advertised = addresses::stated(&args.advertise, bound)?.unwrap_or_else(|| {
+        let bundled = bundle.coordinators.iter().flat_map(|it| it.addresses.clone()).collect();
+        tokio::spawn(addresses::follow_routes(node.clone(), bound, bundled));
+        // A restarted witness stays on the panel while names are looked up.
+        let committed = node.read(|agent| agent.assignment().map(|it| it.facts.addresses.clone()));
+        committed.into_iter().flatten().filter(|address| address.ends_with(&format!(":{}", bound.port()))).collect()
+    });
+    node.amend_facts(|facts| facts.addresses = advertised);
+    info!("serving as a witness on {bound}");
+    tokio::spawn(witness::serve(listener, credentials.clone(), node.clone()));
+    Ok(())
+}
+
+fn start_metrics(address: &str, sources: metrics::Sources) -> Result<()> {
+    let listener = addresses::listen("--metrics-listen", address, None)?;
+    info!("serving metrics on {}", listener.local_addr()?);
+    tokio::spawn(metrics::serve(listener, sources));
+    Ok(())
+}
+
+/// Runs until the agent may exit.
+async fn heartbeat(
+    node: &Node,
+    links: &Links,
+    mut progress: watch::Receiver<Progress>,
+    stops: [Signal; 2],
+) -> Result<()> {
+    let [mut terminate, mut interrupt] = stops;
+    let mut narrator = Narrator::ready();
+    let mut known = Progress::default();
+    loop {
+        if node.read(Agent::next_beat) <= clock::now() {
+            links.send(node.beat());
+        }
+        node.read(|agent| narrator.observe(agent, clock::now()));
+        if node.read(Agent::may_exit) {
+            info!("stopped");
+            return Ok(());
+        }
+        tokio::select! {
+            () = sleep_until(clock::deadline(node.read(Agent::next_beat))) => {}
+            () = node.changed() => {}
+            _ = async { tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} } } => {
+                narrator.stopping(clock::now());
+                node.update(Agent::stop);
+            }
+            changed = progress.changed() => {
+                changed.context("the watchdog's thread has died")?;
+                let new = progress.borrow_and_update().clone();
+                if let Some(fault) = new.fault.as_ref().filter(|_| new.fault != known.fault) {
+                    error!("{fault}");
+                }
+                if new.refused_real_time && new.standing.running && !known.standing.running {
+                    warn!("the watchdog's thread may not run in real time (CAP_SYS_NICE), so load can delay a pet");
+                }
+                node.update(|agent, _| agent.keeper_reports(new.standing.clone()));
+                known = new;
+            }
+        }
+    }
+}

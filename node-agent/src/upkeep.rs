@@ -1,0 +1,77 @@
+//! Keeps the agent's facts true as the machine changes under it.
+
+use std::time::{Duration, SystemTime};
+
+use picket_core::message::Facts;
+use picket_proto::{clock, tls::Credentials};
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use crate::{
+    gate::NextBoot,
+    links::{self, Links},
+    node::Node,
+    watchdog::{Choice, Found, Thread},
+};
+
+/// An expired certificate ends every new connection, and so the lease.
+pub const DISARM_BEFORE_EXPIRY: Duration = Duration::from_secs(86_400);
+const EVERY: Duration = Duration::from_secs(1);
+
+pub async fn certificates(node: Node, credentials: Credentials, links: Links) {
+    let mut before = None;
+    loop {
+        let own = credentials.expires();
+        let theirs = links.seen().into_iter().filter_map(|(peer, seen)| {
+            let (kind, name) = links::describe(&peer);
+            seen.certificate_expires.filter(|at| is_near(*at)).map(|_| format!("{kind} {name}"))
+        });
+        let holder = is_near(own).then(|| "this agent".to_owned()).into_iter().chain(theirs).next();
+        let why = holder.map(|holder| format!("the certificate of {holder} expires within a day: issue a new one"));
+        if let Some(why) = why.as_ref().filter(|_| why != before) {
+            warn!("this node may not be armed, since {why}");
+        }
+        before.clone_from(&why);
+        node.amend_facts(|facts| (facts.cannot_arm, facts.certificate_expires) = (why, Some(clock::wall(own))));
+        sleep(EVERY).await;
+    }
+}
+
+fn is_near(expiry: SystemTime) -> bool {
+    expiry < SystemTime::now() + DISARM_BEFORE_EXPIRY
+}
+
+pub async fn gate(node: Node, mut next_boot: NextBoot) {
+    loop {
+        let wanted = node.read(|agent| agent.assignment().map(|it| it.timing.gate_timeout));
+        let fact = next_boot.fact(wanted);
+        node.amend_facts(|facts| facts.gate_timeout = fact);
+        if let Some(timeout) = node.read(|agent| next_boot.due(agent.assignment()?)) {
+            next_boot.store(timeout).await;
+        }
+        sleep(EVERY).await;
+    }
+}
+
+/// A driver may load after the agent starts, and another program may let go of the device.
+pub async fn await_watchdog(node: Node, choice: Choice, keeper: Thread) {
+    loop {
+        sleep(EVERY * 5).await;
+        let (choice, ours) = (choice.clone(), node.read(|agent| agent.watchdog_may_run()));
+        let Ok(found) = crate::aside("find-watchdog", move || choice.find(ours)).await else { continue };
+        node.amend_facts(|facts| describe_watchdog(facts, &found));
+        if let Ok(found) = found {
+            return keeper.adopt(found);
+        }
+    }
+}
+
+pub fn describe_watchdog(facts: &mut Facts, found: &Result<Found, String>) {
+    match found {
+        Ok(Found { facts, .. }) => info!(facts.hardware, facts.nowayout, "found the watchdog {:?}", facts.identity),
+        Err(problem) if facts.watchdog_problem.as_ref() != Some(problem) => warn!("no watchdog: {problem}"),
+        Err(_) => {}
+    }
+    facts.watchdog = found.as_ref().ok().map(|found| found.facts.clone());
+    facts.watchdog_problem = found.as_ref().err().map(|problem| problem.chars().take(400).collect());
+}

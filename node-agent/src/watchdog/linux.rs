@@ -1,0 +1,82 @@
+//! A real device, through the kernel's watchdog API (Documentation/watchdog/watchdog-api.rst).
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::{FileTypeExt, MetadataExt},
+    path::Path,
+};
+
+use rustix::{
+    fs::{major, minor},
+    system::{RebootCommand, reboot},
+};
+
+use super::{Device, Found, sysfs};
+use crate::sys::{self, Request};
+
+const WDIOS_DISABLECARD: i32 = 1;
+
+pub fn find(given: Option<&Path>, ours: bool) -> Result<Found, String> {
+    let usual = || ["/dev/watchdog0", "/dev/watchdog"].into_iter().map(Path::new).find(|path| path.exists());
+    let path = given.or_else(usual).ok_or("there is no /dev/watchdog: load the driver of this machine's watchdog")?;
+    let metadata = fs::metadata(path).map_err(|error| format!("cannot find {}: {error}", path.display()))?;
+    if !metadata.file_type().is_char_device() {
+        return Err(format!("{} is not a watchdog device", path.display()));
+    }
+    sysfs::describe(Path::new("/sys"), path, (major(metadata.rdev()), minor(metadata.rdev())), ours)
+}
+
+pub struct Linux(File);
+
+impl Linux {
+    pub fn open(path: &Path, confirm: bool) -> io::Result<Self> {
+        let mut device = Self(File::options().write(true).open(path).map_err(|error| match error.kind() {
+            io::ErrorKind::ResourceBusy => io::Error::other(sysfs::HELD),
+            _ => error,
+        })?);
+        if confirm && sys::watchdog_options(&device.0).is_ok_and(|options| options & sysfs::MAGIC_CLOSE == 0) {
+            device.disarm()?;
+            return Err(io::Error::other("unlike others of its name, its driver stops the timer on any close"));
+        }
+        Ok(device)
+    }
+}
+
+impl Device for Linux {
+    fn set_timeout(&mut self, seconds: u32) -> io::Result<u32> {
+        match sys::watchdog(&self.0, Request::SetTimeout, seconds.try_into().unwrap_or(i32::MAX)) {
+            // Its timeout is fixed.
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {}
+            other => drop(other?),
+        }
+        let real = sys::watchdog(&self.0, Request::GetTimeout, 0)?;
+        u32::try_from(real).map_err(io::Error::other)
+    }
+
+    fn pet(&mut self) -> io::Result<()> {
+        match sys::watchdog(&self.0, Request::KeepAlive, 0) {
+            // Every driver takes a write.
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => self.0.write_all(b"\0"),
+            other => other.map(drop),
+        }
+    }
+
+    fn disarm(&mut self) -> io::Result<()> {
+        self.0.write_all(b"V")?;
+        // The close alone would not say if it failed, and comes late if a child that has not reached exec shares the
+        // file. Older drivers know only the close.
+        match sys::watchdog(&self.0, Request::SetOptions, WDIOS_DISABLECARD) {
+            Err(error) if !matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::ENOTTY)) => {
+                // Takes the magic character back.
+                self.0.write_all(b"\0")?;
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn reset(&mut self) -> io::Result<()> {
+        Ok(reboot(RebootCommand::Restart)?)
+    }
+}

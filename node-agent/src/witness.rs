@@ -1,0 +1,50 @@
+//! The witness's port: promises for agents, and testimony for coordinators.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream::BoxStream};
+use picket_proto::{
+    tls::{self, Credentials, Peer, Role},
+    v1::{
+        self,
+        grantor_server::{Grantor, GrantorServer},
+    },
+    wire,
+};
+use tokio::net::TcpListener;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::node::Node;
+
+pub async fn serve(listener: TcpListener, credentials: Credentials, node: Node) {
+    let service = GrantorServer::from_arc(Arc::new(Witness(node))).max_decoding_message_size(wire::MAX_MESSAGE);
+    if let Err(error) = tls::server().serve_with_incoming(service, tls::incoming(listener, credentials)).await {
+        tracing::error!("the witness has stopped serving: {error}");
+    }
+}
+
+struct Witness(Node);
+
+#[tonic::async_trait]
+impl Grantor for Witness {
+    type HeartbeatsStream = BoxStream<'static, Result<v1::Answer, Status>>;
+
+    /// There is no task and no queue: a heartbeat is read only when its answer can be sent.
+    async fn heartbeats(
+        &self,
+        request: Request<Streaming<v1::Heartbeat>>,
+    ) -> Result<Response<Self::HeartbeatsStream>, Status> {
+        Peer::of(&request)?.require(&[Role::Agent])?;
+        let node = self.0.clone();
+        let answers = request.into_inner().map(move |heartbeat| Ok(node.witness(&heartbeat?.try_into()?).into()));
+        Ok(Response::new(answers.boxed()))
+    }
+
+    async fn inquire(&self, request: Request<v1::Inquiry>) -> Result<Response<v1::Testimony>, Status> {
+        Peer::of(&request)?.require(&[Role::Coordinator])?;
+        let testimony = self.0.testify(&request.into_inner().into());
+        let testimony =
+            testimony.ok_or_else(|| Status::failed_precondition("this agent is not admitted to that cluster"));
+        Ok(Response::new(testimony?.into()))
+    }
+}
