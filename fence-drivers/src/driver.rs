@@ -59,8 +59,7 @@ pub enum Kind {
     Busy(Duration),
     /// Trying again would not help, and with a wrong password it could lock the account.
     Refused,
-    /// The cloud knows no such instance.
-    #[allow(dead_code, reason = "only the cloud drivers report it")]
+    /// There is no such instance or system.
     Missing,
 }
 

@@ -5,9 +5,13 @@
 
 mod agent;
 mod call;
+#[cfg(any(feature = "aws", feature = "azure", feature = "gce"))]
+mod cloud;
 mod driver;
+mod http;
 mod identity;
 mod ipmi;
+mod redfish;
 mod secrets;
 mod switching;
 
@@ -49,6 +53,9 @@ struct Shared {
     secrets: Secrets,
     agents: agent::Agents,
     ipmi: ipmi::Suites,
+    redfish: redfish::Systems,
+    #[cfg(any(feature = "aws", feature = "azure", feature = "gce"))]
+    clouds: cloud::Clouds,
 }
 
 impl Drivers {
@@ -58,6 +65,9 @@ impl Drivers {
             secrets: Secrets::new(secrets_dir),
             agents: agent::Agents::new(agents_dir),
             ipmi: Default::default(),
+            redfish: Default::default(),
+            #[cfg(any(feature = "aws", feature = "azure", feature = "gce"))]
+            clouds: Default::default(),
         }))
     }
 
@@ -122,7 +132,15 @@ impl Drivers {
         Ok(match device {
             Device::Ipmi(spec) => Box::new(ipmi::Bmc::prepare(spec, &self.0.ipmi, call).await?),
             Device::Agent(spec) => Box::new(self.0.agents.prepare(spec, call).await?),
-            _ => return Err(Fault::refused("this build of Picket leaves that driver out: use one that has it")),
+            Device::Redfish(spec) => Box::new(redfish::Bmc::prepare(spec, &self.0.redfish, call).await?),
+            #[cfg(feature = "aws")]
+            Device::Aws(spec) => Box::new(cloud::aws::Instance::prepare(spec, &self.0.clouds, call).await?),
+            #[cfg(feature = "azure")]
+            Device::Azure(spec) => Box::new(cloud::azure::Machine::prepare(spec, &self.0.clouds, call).await?),
+            #[cfg(feature = "gce")]
+            Device::Gce(spec) => Box::new(cloud::gce::Instance::prepare(spec, &self.0.clouds, call).await?),
+            #[cfg(not(all(feature = "aws", feature = "azure", feature = "gce")))]
+            _ => return Err(Fault::refused("this build leaves that cloud out: build Picket with its cargo feature")),
         })
     }
 }

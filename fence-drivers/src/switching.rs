@@ -86,6 +86,8 @@ impl<'a> Target<'a> {
         self.rejection = call.bounded(self.driver.command(switch)).await.err();
         let asked = match self.rejection.as_ref().map(|fault| fault.kind) {
             None => self.driver.pace().repeat,
+            // Readings keep to Retry-After too, unless that would leave no time for one.
+            Some(Kind::Busy(wait)) if !wait.is_zero() && self.wait(wait, call).await => return Ok(()),
             Some(Kind::Busy(wait)) => wait,
             Some(_) => Duration::ZERO,
         };

@@ -3,6 +3,8 @@
 mod packet;
 mod rakp;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

@@ -54,6 +54,7 @@ impl Suite {
     }
 }
 
+#[cfg_attr(test, derive(Debug))]
 pub struct Keys {
     pub suite: Suite,
     pub integrity: Vec<u8>,

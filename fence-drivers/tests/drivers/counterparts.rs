@@ -1,16 +1,19 @@
-//! Each driver against a server that someone else wrote.
+//! Each driver against a server that someone else wrote. The shared suite runs IPMI against pyghmi as well.
 
-use picket_core::power::{Belonging, Switch};
+use picket_core::power::{Belonging, Power, Switch};
 use serde_json::json;
 
-use crate::rig::{Rig, assert_fails, isolated, level};
+use crate::{
+    mock::{Kind, Mock},
+    rig::{Rig, UUID, assert_fails, isolated, level},
+};
 
 async fn ipmi_sim(rig: &Rig) -> tokio::process::Child {
     rig.write("lan.conf", include_str!("ipmi_sim/lan.conf"));
     rig.write("bmc.emu", include_str!("ipmi_sim/bmc.emu"));
     rig.write("chassis.sh", include_str!("ipmi_sim/chassis.sh"));
     rig.write("power", "1\n");
-    rig.serve(623, &["ipmi_sim", "-n", "-c", "lan.conf", "-f", "bmc.emu", "-s", "."]).await
+    rig.serve_udp(623, &["ipmi_sim", "-n", "-c", "lan.conf", "-f", "bmc.emu", "-s", "."]).await
 }
 
 #[test]
@@ -55,4 +58,64 @@ fn agent_against_fence_ipmilan() {
         rig.write("password", "wrong");
         assert_fails(rig.switch(&agent, Switch::Off).await, "status failed", false);
     });
+}
+
+#[test]
+fn redfish_against_sushy_emulator() {
+    isolated(&["sushy-emulator"], &[], async |rig| {
+        // Only for its certificates.
+        Mock::start(&rig).await;
+        let hash =
+            "import bcrypt; print(bcrypt.hashpw(open('password', 'rb').read().strip(), bcrypt.gensalt(4)).decode())";
+        rig.write("users", &format!("admin:{}", python(&rig, &["-c", hash]).await));
+        let settings = format!(
+            "SUSHY_EMULATOR_AUTH_FILE = 'users'\nSUSHY_EMULATOR_STATE_DIR = 'state'\n\
+             SUSHY_EMULATOR_FAKE_SYSTEMS = [{{'uuid': '{UUID}', 'name': 'w1', 'power_state': 'On', 'nics': []}}]"
+        );
+        rig.write("sushy.conf", &settings);
+        let command = "sushy-emulator --fake --config sushy.conf -i 127.0.0.1 -p 443 \
+             --ssl-certificate cert.pem --ssl-key key.pem";
+        let _sushy = rig.serve(443, &command.split(' ').collect::<Vec<_>>()).await;
+
+        let bmc = Kind::Redfish.with(0, json!({"url": "https://127.0.0.1", "caFile": "ca.pem"}));
+        let truth = format!(
+            "from sushy_tools.emulator.memoize import PersistentDict as D; d = D(); \
+             d.make_permanent('state', 'fakedriver'); print(d['{UUID}']['power_state'])"
+        );
+        rig.cycle(&bmc, async || python(&rig, &["-c", &truth]).await == "On").await;
+        assert_eq!(rig.read(&bmc).await.unwrap().belonging, Belonging::Matches);
+        rig.write("password", "wrong");
+        assert_fails(rig.switch(&bmc, Switch::Off).await, "401", false);
+    });
+}
+
+#[test]
+fn aws_against_moto_with_signatures_checked() {
+    isolated(&["moto_server"], &[("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")], async |rig| {
+        let _moto = rig.serve(5000, &["moto_server", "-H", "127.0.0.1", "-p", "5000"]).await;
+        rig.write("ec2.py", include_str!("ec2.py"));
+        let instances = python(&rig, &["ec2.py", "setup"]).await;
+        let (plain, member) = instances.split_once(' ').unwrap();
+        let state = async |id| python(&rig, &["ec2.py", id]).await;
+        let instance = |id: &str, by: &str| Kind::Aws.with(5000, json!({"instanceId": id, "replaceBy": by}));
+
+        rig.cycle(&instance(plain, "terminate"), async || state(plain).await != "stopped").await;
+        let outside_a_group = rig.switch(&instance(plain, "markUnhealthy"), Switch::Replace).await;
+        assert_fails(outside_a_group, "no Auto Scaling group", false);
+        rig.switch(&instance(plain, "terminate"), Switch::Replace).await.unwrap();
+        assert_eq!(state(plain).await, "terminated");
+        assert_eq!(rig.power(&instance(plain, "terminate")).await, Power::Off);
+        rig.switch(&instance(member, "markUnhealthy"), Switch::Replace).await.unwrap();
+        assert_eq!(state(member).await, "running\nunhealthy");
+        assert_fails(rig.read(&instance("i-0123456789abcdef0", "terminate")).await, "NotFound", false);
+
+        rig.write("aws", &format!("{}x", rig.text("aws")));
+        assert_fails(rig.switch(&instance(member, "terminate"), Switch::Off).await, "AuthFailure", false);
+    });
+}
+
+async fn python(rig: &Rig, arguments: &[&str]) -> String {
+    let output = tokio::process::Command::new("python3").args(arguments).current_dir(&rig.dir).output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }

@@ -118,6 +118,11 @@ impl Rig {
         rig
     }
 
+    /// As if the coordinator had restarted.
+    pub fn forget(&mut self) {
+        self.drivers = Drivers::new(Some(self.dir.clone()), Some(self.dir.clone()));
+    }
+
     pub fn write(&self, name: &str, text: &str) {
         fs::write(self.dir.join(name), text).unwrap();
         fs::set_permissions(self.dir.join(name), fs::Permissions::from_mode(0o700)).unwrap();
@@ -135,13 +140,21 @@ impl Rig {
 
     /// Starts a server, and waits until it has bound its port. It is killed when dropped.
     pub async fn serve(&self, port: u16, command: &[&str]) -> tokio::process::Child {
+        self.start("tcp", port, command).await
+    }
+
+    pub async fn serve_udp(&self, port: u16, command: &[&str]) -> tokio::process::Child {
+        self.start("udp", port, command).await
+    }
+
+    async fn start(&self, protocol: &str, port: u16, command: &[&str]) -> tokio::process::Child {
         let log = fs::File::options().create(true).append(true).open(self.dir.join("servers")).unwrap();
         let mut server = tokio::process::Command::new(command[0]);
         server.args(&command[1..]).current_dir(&self.dir).kill_on_drop(true);
         let mut server = server.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         until("the server listens", async || {
             assert_eq!(server.try_wait().unwrap(), None, "{command:?} ended");
-            let tables = ["tcp", "udp", "udp6"].map(|table| fs::read_to_string(format!("/proc/self/net/{table}")));
+            let tables = ["", "6"].map(|family| fs::read_to_string(format!("/proc/self/net/{protocol}{family}")));
             tables.iter().flatten().any(|table| table.contains(&format!(":{port:04X} 0000")))
         })
         .await;
@@ -156,6 +169,10 @@ impl Rig {
 
     pub async fn read(&self, level: &Level) -> Result<Reading, PowerError> {
         self.read_within(level, Purpose::Fence, LONG).await
+    }
+
+    pub async fn check(&self, level: &Level) -> Result<Reading, PowerError> {
+        self.read_within(level, Purpose::Routine, LONG).await
     }
 
     pub async fn power(&self, level: &Level) -> Power {

@@ -126,7 +126,8 @@ fn secret_options<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap
 }
 
 fn options_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean", "null"]}})
+    let scalars = ["string", "number", "boolean", "null"];
+    schemars::json_schema!({"type": "object", "additionalProperties": {"type": scalars}})
 }
 
 impl Agent {
