@@ -45,4 +45,32 @@ mod tests {
     fn the_flags_do_not_clash() {
         super::Cli::command().debug_assert();
     }
+
+    /// Every `picket` line of a shell block in the manual.
+    #[test]
+    fn the_commands_in_the_manual_parse() {
+        let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+        let docs = std::fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+        let mut checked = 0;
+        for page in docs.chain([root.join("README.md")]).filter(|path| path.extension().is_some_and(|it| it == "md")) {
+            let text = std::fs::read_to_string(&page).unwrap().replace("\\\n", " ");
+            let blocks = text.split("```").skip(1).step_by(2).filter(|block| block.starts_with("sh"));
+            for line in blocks.flat_map(str::lines) {
+                let words = line.split_whitespace().skip_while(|word| *word == "sudo");
+                let words: Vec<_> = words.take_while(|word| !word.starts_with(['#', '|', '>', '<', '&'])).collect();
+                if words.first() == Some(&"picket") {
+                    let parsed =
+                        super::Cli::command().try_get_matches_from(words.iter().map(|it| it.trim_matches(['"', '\''])));
+                    assert!(
+                        parsed.as_ref().err().is_none_or(|it| !it.use_stderr()),
+                        "{}: {line}: {}",
+                        page.display(),
+                        parsed.unwrap_err()
+                    );
+                    checked += 1;
+                }
+            }
+        }
+        assert!(checked >= 20, "only {checked} commands were found");
+    }
 }

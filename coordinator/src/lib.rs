@@ -6,6 +6,7 @@ pub mod engine;
 mod grantor;
 pub mod kubernetes;
 mod listen;
+mod metrics;
 pub mod raft;
 pub mod report;
 mod run;

@@ -19,6 +19,7 @@ use crate::{
     grantor,
     kubernetes::{self, Kubernetes},
     listen,
+    metrics::Metrics,
     standing::Standing,
     store::DataDir,
 };
@@ -41,6 +42,9 @@ pub struct Args {
     /// The folder of the fence_* programs
     #[arg(long, env = "PICKET_AGENTS_DIR", value_name = "DIR")]
     pub agents_dir: Option<PathBuf>,
+    /// Serve /metrics, /healthz and /readyz here, over plain HTTP
+    #[arg(long, env = "PICKET_METRICS_LISTEN", value_name = "IP:PORT")]
+    pub metrics_listen: Option<SocketAddr>,
     /// How often this coordinator checks each power device
     #[arg(long, env = "PICKET_CHECK_INTERVAL", value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
     pub check_interval: Duration,
@@ -90,6 +94,12 @@ async fn serve(args: Args) -> Result<End> {
     let drivers = Drivers::new(args.secrets_dir, args.agents_dir);
     let engine = Engine::start(&bundle, credentials.clone(), data.clone(), drivers, orchestrator).await?;
     let standing = Standing::new(engine.clone());
+    let metrics = Metrics::new(engine.clone(), standing.clone());
+    if let Some(address) = args.metrics_listen {
+        let listener = tokio::net::TcpListener::bind(address).await;
+        let cure = || format!("cannot listen on {address}; free the port, or change --metrics-listen");
+        tokio::spawn(metrics.clone().serve(listener.with_context(cure)?));
+    }
 
     let addresses: Vec<_> = listeners.iter().filter_map(|listener| listener.local_addr().ok()).collect();
     let connections = listeners.into_iter().map(|listener| tls::incoming(listener, credentials.clone()));
@@ -119,7 +129,7 @@ async fn serve(args: Args) -> Result<End> {
         () = engine.run() => End::Stop,
         () = standing.run(args.check_interval.max(Duration::from_secs(1))) => End::Stop,
         () = report_health(&engine, health) => End::Stop,
-        () = log_events(&engine) => End::Stop,
+        () = log_events(&engine, &metrics) => End::Stop,
         ended = &mut server => return ended?.map(|()| End::Stop).context("the server failed"),
     };
     if let Err(error) = engine.raft().hand_over().await {
@@ -159,11 +169,12 @@ async fn report_health(engine: &Engine, health: HealthReporter) {
     }
 }
 
-async fn log_events(engine: &Engine) {
+async fn log_events(engine: &Engine, metrics: &Metrics) {
     let (mut applied, mut logged) = (engine.applied(), engine.read(|me, _| me.state.history.last()));
     while applied.changed().await.is_ok() {
         for event in engine.read(|me, _| me.state.history.after(logged).cloned().collect::<Vec<_>>()) {
             logged = event.index;
+            engine.read(|me, _| metrics.count(&event, &me.state));
             let (node, epoch) = (event.node.as_ref().map(|node| node.as_str()), event.epoch.map(|epoch| epoch.0));
             tracing::info!(event = event.kind.name(), node, epoch, value = event.value, detail = event.detail);
         }

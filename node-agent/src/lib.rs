@@ -24,7 +24,10 @@ mod witness;
 
 use anyhow::{Context, Result};
 
-pub use self::args::Args;
+pub use self::{
+    args::Args,
+    output::{LogFormat, Logs, start_logging},
+};
 
 /// Runs the agent until it has stopped cleanly, or the boot gate until it opens.
 pub fn run(args: Args) -> Result<()> {

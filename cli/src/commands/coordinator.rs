@@ -1,8 +1,7 @@
 //! `picket coordinator`.
 
-use std::io::IsTerminal;
-
-use tracing_subscriber::EnvFilter;
+use picket_agent::LogFormat;
+use tracing_subscriber::filter::Targets;
 
 use crate::ui::Ui;
 
@@ -16,11 +15,19 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     coordinator: picket_coordinator::Args,
+    /// How to write the log, which goes to standard error
+    #[arg(long, env = "PICKET_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    log_format: LogFormat,
+    /// What Picket itself logs: a level, or a list such as `info,picket_coordinator=debug`
+    #[arg(long, env = "PICKET_LOG", default_value = "info", value_name = "FILTER")]
+    log: Targets,
 }
 
 pub fn run(args: Args, _: &Ui) -> anyhow::Result<()> {
-    let filter = EnvFilter::try_from_env("PICKET_LOG").unwrap_or_else(|_| "warn,picket=info,openraft=off".into());
-    let colour = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(colour).with_writer(std::io::stderr).init();
+    // Libraries stay silent at every level: the cloud SDKs and HTTP clients log credentials when asked for detail.
+    let named = args.log.iter().filter(|(target, _)| target.starts_with("picket"));
+    let filter =
+        Targets::new().with_targets(args.log.default_level().map(|level| ("picket", level))).with_targets(named);
+    let _logs = picket_agent::start_logging(args.log_format, filter)?;
     picket_coordinator::run(args.coordinator)
 }

@@ -1,10 +1,12 @@
 //! `picket doctor`.
 
 use anyhow::{Result, ensure};
-use picket_coordinator::report::doctor::{Diagnosis, Severity};
+use picket_coordinator::report::{
+    doctor::{Diagnosis, Severity},
+    word,
+};
 use picket_proto::v1;
 
-use super::status::word;
 use crate::{
     cluster::Target,
     ui::{self, Ui},

@@ -1,11 +1,14 @@
 //! `picket explain`.
 
 use anyhow::Result;
-use picket_coordinator::report::explain::{Explanation, FenceStory};
+use picket_coordinator::report::{
+    explain::{Explanation, FenceStory},
+    word,
+};
 use picket_core::names::Name;
 use picket_proto::v1;
 
-use super::status::{list, notes, word};
+use super::status::{list, notes};
 use crate::{
     cluster::{Target, line},
     ui::{self, Ui},

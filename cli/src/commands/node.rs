@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::builder::BoolishValueParser;
+use picket_coordinator::report::word;
 use picket_core::{names::Name, spec::duration};
 use picket_proto::v1;
 
-use super::status::{notes, word};
+use super::status::notes;
 use crate::{
     cluster::{Cluster, Events, Target, line},
     ui::Ui,

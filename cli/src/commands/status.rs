@@ -7,9 +7,9 @@ use std::{
 
 use anyhow::Result;
 use clap::builder::{BoolishValueParser, styling::AnsiColor};
-use picket_coordinator::{
-    report::status::{NodeStatus, Status},
-    standing::Health,
+use picket_coordinator::report::{
+    status::{NodeStatus, Status},
+    word,
 };
 use picket_core::state::Phase;
 
@@ -102,19 +102,10 @@ pub fn notes(node: &NodeStatus) -> Vec<String> {
     notes.extend(node.refused.map(|guard| format!("last request held by {}", guard.name())));
     notes.extend(node.pause.iter().map(|pause| format!("paused for {}", minutes(pause.seconds_left))));
     notes.extend(node.failing.iter().map(|what| format!("failing: {what}")));
-    notes.extend(node.devices.iter().filter_map(|it| match it.health {
-        _ if it.distrusted => Some(format!("{}: distrusted", it.device)),
-        Some(health) if health >= Health::Unreachable => Some(format!("{}: {}", it.device, word(&health))),
-        _ => None,
-    }));
+    notes.extend(node.devices.iter().filter_map(|it| Some(format!("{}: {}", it.device, it.fault()?))));
     notes.extend(node.watchdog_problem.clone().filter(|_| node.state == Phase::Admitted));
     notes.extend(node.waiting_for.iter().map(|why| format!("waiting: {why}")));
     notes
-}
-
-/// The word that the JSON has for a value.
-pub fn word(value: &impl serde::Serialize) -> String {
-    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
 }
 
 pub fn list(items: impl Iterator<Item = String>) -> String {

@@ -133,9 +133,8 @@ impl Diagnosis {
         if status.coordinators.iter().filter(|member| member.voter).count() < 3 {
             self.warn("fewCoordinators", None, "with fewer than three coordinators, losing one stops all fencing");
         }
-        let hears =
-            |node: &&NodeStatus| node.witness && node.state == Phase::Admitted && !node.suspect && !node.stopped;
-        let (up, seats) = (status.nodes.iter().filter(hears).count(), status.witnesses.len());
+        let (up, seats) =
+            (status.nodes.iter().filter(|node| node.witness && node.is_up()).count(), status.witnesses.len());
         if seats == 0 && !status.nodes.is_empty() {
             let why =
                 "there are too few agents for witnesses, so armed nodes reset if the coordinators lose their majority";
@@ -213,7 +212,6 @@ impl Diagnosis {
             let cure = "mend it, then run `picket confirm --trust-device`";
             self.problem("deviceDistrusted", name, format!("{} said off while the machine ran; {cure}", device.device));
         }
-        let resting = status.observe_only || status.pause.is_some() || node.pause.is_some() || node.stopped;
         if node.state != Phase::Admitted {
             return;
         }
@@ -223,7 +221,7 @@ impl Diagnosis {
         if let Some(what) = &node.failing {
             self.warn("failing", name, what.clone());
         }
-        if node.proofs.is_empty() && !resting {
+        if status.is_unprotected(node) {
             let device =
                 if node.devices.is_empty() { "it has no power device" } else { "no power device of its works" };
             let watchdog = match node.watchdog {

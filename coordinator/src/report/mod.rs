@@ -50,6 +50,11 @@ pub fn timestamp(time: WallTime) -> String {
     format!("{:.3}", time.unwrap_or(jiff::Timestamp::MAX))
 }
 
+/// The word that the JSON has for a value.
+pub fn word(value: &impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}
+
 fn seconds(span: Duration) -> f64 {
     span.as_millis() as f64 / 1000.0
 }

@@ -13,7 +13,7 @@ use picket_core::{
 use picket_proto::clock;
 use serde::{Deserialize, Serialize};
 
-use super::{seconds, timestamp};
+use super::{seconds, timestamp, word};
 use crate::{
     engine::Engine,
     standing::{Finding, Health, Standing},
@@ -128,6 +128,28 @@ pub struct DeviceStatus {
     pub detail: Option<String>,
 }
 
+impl Status {
+    /// Whether only an operator could prove this node dead, although nobody asked for that.
+    pub fn is_unprotected(&self, node: &NodeStatus) -> bool {
+        let resting = self.observe_only || self.pause.is_some() || node.pause.is_some() || node.stopped;
+        node.state == Phase::Admitted && node.proofs.is_empty() && !resting
+    }
+}
+
+impl NodeStatus {
+    pub fn is_up(&self) -> bool {
+        self.state == Phase::Admitted && !self.suspect && !self.stopped
+    }
+}
+
+impl DeviceStatus {
+    /// `distrusted`, `unreachable` or `mismatch`.
+    pub fn fault(&self) -> Option<String> {
+        let health = self.health.filter(|&health| health >= Health::Unreachable);
+        if self.distrusted { Some("distrusted".into()) } else { health.as_ref().map(word) }
+    }
+}
+
 /// What is needed to describe any node.
 pub(super) struct Viewpoint<'a> {
     pub me: &'a Coordinator,
@@ -206,7 +228,7 @@ impl Viewpoint<'_> {
             }
         };
         let devices: Vec<_> = node.settings.fence.iter().map(|level| device(level.key())).collect();
-        let works = |it: &DeviceStatus| it.seen_on && !it.distrusted && it.health < Some(Health::Unreachable);
+        let works = |it: &DeviceStatus| it.seen_on && it.fault().is_none();
         let proofs = [("power", devices.iter().any(works)), ("lease", it.is_armed())];
         let halted = node.incarnations().any(|it| it.halted);
         let unproved = it.phase == Phase::Condemned && !it.is_armed() && node.settings.fence.is_empty();

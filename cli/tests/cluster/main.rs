@@ -1,0 +1,9 @@
+//! A real coordinator and a real agent on loopback, seen through gRPC, HTTP and the built binary.
+
+#[allow(dead_code)]
+#[path = "../offline/desk.rs"]
+mod desk;
+mod monitoring;
+mod orders;
+mod roles;
+mod site;

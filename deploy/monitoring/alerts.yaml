@@ -1,0 +1,81 @@
+# Prometheus alert rules. Each has an entry of the same name in docs/runbook.md.
+# To watch several clusters from one Prometheus, give each one's targets a `cluster` label.
+groups:
+  - name: picket
+    rules:
+      - alert: PicketNoLeader
+        expr: max by (cluster) (picket_leader) == 0 or absent(picket_leader)
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Picket has no leader, so nothing is fenced"}
+      - alert: PicketRanAfterProof
+        expr: max by (cluster, node) (picket_node_halted) == 1
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.node }} ran after it was proved stopped"}
+      - alert: PicketNoProof
+        expr: max by (cluster, node) (picket_node_state{state="condemned"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.node }} is condemned, but cannot be proved stopped"}
+      - alert: PicketReleaseStuck
+        expr: max by (cluster, node) (picket_node_state{state=~"fenced|releasing"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.node }} is fenced, but its pods are not released"}
+      - alert: PicketFenceHeld
+        expr: >-
+          max by (cluster, node, guard) (picket_node_held{guard!~"maintenance|stopGrace|excluded"}
+          and on (instance) picket_leader == 1) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.guard }} holds the fence of {{ $labels.node }}"}
+      - alert: PicketDeviceFault
+        expr: max by (cluster, node, fault) (picket_device_fault) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A power device of {{ $labels.node }} has a fault: {{ $labels.fault }}"}
+      - alert: PicketNodeUnprotected
+        expr: max by (cluster, node) (picket_node_unprotected and on (instance) picket_leader == 1) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Only an operator could prove {{ $labels.node }} dead"}
+      - alert: PicketNodeLeftOff
+        expr: max by (cluster, node) (picket_node_left_off) == 1
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.node }} failed too often, and stays off"}
+      - alert: PicketNodeFenced
+        expr: max by (cluster) (sum by (cluster, instance) (increase(picket_events_total{event="fenced"}[10m]))) > 0
+        labels: {severity: info}
+        annotations: {summary: "A node was fenced"}
+      - alert: PicketCoordinatorDown
+        expr: max by (cluster) (picket_coordinators_down) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A coordinator does not answer the leader"}
+      - alert: PicketStorageFailed
+        expr: max by (cluster, instance) (picket_storage_failed == 1 or picket_storage_writing_seconds > 10)
+        labels: {severity: warning}
+        annotations: {summary: "The data directory of {{ $labels.instance }} is full, failing or stalled"}
+      - alert: PicketWitnessDown
+        expr: max by (cluster) (picket_witnesses - picket_witnesses_up and on (instance) picket_leader == 1) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A witness is down, and no agent can take its seat"}
+      - alert: PicketKubernetesLost
+        expr: max by (cluster) (picket_kubernetes_lost) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "The leader cannot write to Kubernetes, so releases wait"}
+      - alert: PicketAgentLosingGrantors
+        expr: >-
+          max by (cluster, instance, kind) (picket_agent_grantors_answering * 2 <= picket_agent_grantors
+          and picket_agent_grantors > 0) >= 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} reaches no majority of its {{ $labels.kind }} grantors"}
+      - alert: PicketCertificateExpiring
+        expr: >-
+          min by (cluster, instance) (picket_certificate_expiry_timestamp_seconds
+          or picket_agent_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        labels: {severity: warning}
+        annotations: {summary: "The certificate of {{ $labels.instance }} expires within a week"}
