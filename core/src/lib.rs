@@ -8,6 +8,7 @@ pub mod coordinator;
 pub mod grantor;
 pub mod leader;
 pub mod message;
+pub mod mutant;
 pub mod names;
 pub mod observer;
 pub mod power;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    mutant::Mutant,
     names::{CoordinatorId, Name},
     time::{Instant, with_drift},
 };
@@ -95,7 +96,8 @@ pub fn stopped_by<'a>(
         for set in terms.sets() {
             let mut times: Vec<_> = set.iter().filter_map(&last_promise).collect();
             times.sort_unstable();
-            newest = newest.max(Some(*times.get(majority(set.len()) - 1)?));
+            let needed = majority(set.len()) - usize::from(Mutant::Minority.is_on() && set.len() > 1);
+            newest = newest.max(Some(*times.get(needed - 1)?));
         }
         lease = lease.max(terms.lease);
         watchdog = watchdog.max(terms.watchdog);
@@ -107,7 +109,8 @@ pub fn stopped_by<'a>(
 /// the lease check and the ioctl, Linux pets once more when a dying process closes the device, and then the timer
 /// runs.
 pub fn proof_wait(lease: Duration, watchdog: Duration) -> Duration {
-    with_drift(lease.saturating_add(watchdog.saturating_mul(3)))
+    let timeouts = if Mutant::TwoTimeouts.is_on() { 2 } else { 3 };
+    with_drift(lease.saturating_add(watchdog.saturating_mul(timeouts)))
 }
 
 #[cfg(test)]

@@ -48,7 +48,10 @@ instant!(
 #[serde(transparent)]
 pub struct WallTime(pub u64);
 
-/// Stretches a span to cover two clocks that are each within 2% of true.
+/// How far from true a monotonic clock or a watchdog's timer is assumed to run, at most.
+pub const DRIFT: f64 = 0.02;
+
+/// Stretches a span to cover two clocks that are each within [`DRIFT`] of true.
 pub fn with_drift(span: Duration) -> Duration {
     span.saturating_add(span / 20)
 }

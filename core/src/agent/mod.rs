@@ -15,6 +15,7 @@ pub use self::memory::Memory;
 use crate::{
     grantor::Grantor,
     message::{Acknowledgement, Admission, Assignment, Claim, Facts, Failing, Heartbeat, Origin, Peer, Report},
+    mutant::Mutant,
     names::Name,
     spec::Timing,
     terms::{GrantorId, Mode, Terms, majority},
@@ -262,6 +263,9 @@ impl Agent {
     /// Only once the keeper has obeyed the offer, which under armed terms means that it petted under their lease.
     fn acknowledgement(&self) -> Option<Acknowledgement> {
         let offer = self.assignment()?.offer.as_ref()?;
+        if Mutant::AcknowledgeOnReceipt.is_on() && offer.armed() {
+            return Some(Acknowledgement { serial: offer.serial, watchdog: Ok(offer.watchdog) });
+        }
         self.standing.obeyed.clone().filter(|obeyed| obeyed.serial == offer.serial && !self.gave_up_stopping())
     }
 }

@@ -3,6 +3,7 @@
 use super::Agent;
 use crate::{
     message::{Answer, Heartbeat, Inquiry, Silence, Testimony, Verdict},
+    mutant::Mutant,
     terms::GrantorId,
     time::Instant,
 };
@@ -22,7 +23,9 @@ impl Agent {
     /// Answers a coordinator, unless that is of another cluster. Store the memory before sending the answer.
     pub fn testify(&mut self, inquiry: &Inquiry, now: Instant) -> Option<Testimony> {
         let mine = self.admission().filter(|mine| mine.cluster == inquiry.cluster)?;
-        let revoked = inquiry.revoke.iter().map(|&epoch| (epoch, self.grantor.revoke(epoch, now))).collect();
+        let mut scratch = Mutant::NoWitnessRevocation.is_on().then(|| self.grantor.clone());
+        let grantor = scratch.as_mut().unwrap_or(&mut self.grantor);
+        let revoked = inquiry.revoke.iter().map(|&epoch| (epoch, grantor.revoke(epoch, now))).collect();
         if !inquiry.revoke.is_empty() {
             self.memory.revocations = self.grantor.record().clone();
             self.memory.revoked |= inquiry.revoke.contains(&mine.epoch);

@@ -11,6 +11,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    mutant::Mutant,
     names::{Epoch, Name},
     spec::ReleaseMode,
     state::{Incarnation, Node, Phase, State},
@@ -141,6 +142,7 @@ impl Node {
 impl State {
     /// Asked after a ReadIndex, between reading an object and writing it.
     pub fn calls_for(&self, name: &Name, step: &Step) -> bool {
-        self.nodes.get(name).and_then(Node::release_step).is_some_and(|due| due.is_same_as(step))
+        let due = self.nodes.get(name).and_then(Node::release_step);
+        due.is_some_and(|due| due.is_same_as(step)) || Mutant::NoConfirmation.is_on()
     }
 }

@@ -17,6 +17,7 @@ pub use self::{
 };
 use super::{Marked, Pod, Progress, Release, Step};
 use crate::{
+    mutant::Mutant,
     names::{Epoch, Name},
     spec::ReleaseMode,
 };
@@ -46,6 +47,9 @@ impl<A: Api> Run<'_, A> {
     async fn mark(&self, epoch: Epoch, mode: ReleaseMode) -> Result<Progress, String> {
         let Some(tainted) = self.edit_node(|node| node.mark(epoch)).await? else { return Ok(Progress::NoNode) };
         let mut pods = self.pods().await?;
+        if Mutant::NoMark.is_on() {
+            pods.iter_mut().for_each(|pod| pod.terminating = true);
+        }
         for round in 0..ROUNDS {
             let (spared, rest): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.is_spared());
             let unmarked: Vec<_> = rest.into_iter().filter(|pod| !pod.terminating).collect();

@@ -1,0 +1,43 @@
+//! Weakens one safety rule at a time, to show that the simulation or the model notices.
+//!
+//! The switch exists only with the `mutants` feature *and* debug assertions. In every other build a rule's test of it
+//! is the constant `false`.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mutant {
+    /// A lease proof waits for two watchdog timeouts, not three.
+    TwoTimeouts,
+    /// A lease proof makes do with one revocation less than a majority.
+    Minority,
+    /// A witness says that it has revoked, and goes on promising.
+    NoWitnessRevocation,
+    /// An agent acknowledges armed terms as soon as it hears of them.
+    AcknowledgeOnReceipt,
+    /// Pods are listed, but not deleted gracefully, before they are removed.
+    NoMark,
+    /// A write to Kubernetes goes ahead whatever the log now says.
+    NoConfirmation,
+}
+
+#[cfg(all(feature = "mutants", debug_assertions))]
+thread_local! {
+    static ACTIVE: std::cell::Cell<Option<Mutant>> = const { std::cell::Cell::new(None) };
+}
+
+/// For the calling thread only.
+#[cfg(all(feature = "mutants", debug_assertions))]
+pub fn switch_to(mutant: Option<Mutant>) {
+    ACTIVE.set(mutant);
+}
+
+impl Mutant {
+    #[cfg(all(feature = "mutants", debug_assertions))]
+    pub(crate) fn is_on(self) -> bool {
+        ACTIVE.get() == Some(self)
+    }
+
+    #[cfg(not(all(feature = "mutants", debug_assertions)))]
+    pub(crate) const fn is_on(self) -> bool {
+        false
+    }
+}
