@@ -50,6 +50,7 @@ impl Coordinator {
             stamp: Stamp { run: self.run, at: now },
             holder: node.map(|node| node.current.epoch),
             successor: admission.is_some_and(|admission| self.state.ancestors.contains(&admission.cluster)),
+            coordinators: if claim.is_some() { self.state.members.clone() } else { Vec::new() },
         });
 
         if let Some(admission) = admission.filter(|admission| admission.cluster == cluster) {
@@ -62,11 +63,12 @@ impl Coordinator {
                 return answer;
             };
             let speaks = node.current.epoch == admission.epoch && node.current.nonce == admission.nonce;
-            if speaks && answer.verdict == Verdict::Promise {
+            if answer.verdict == Verdict::Promise {
+                // With another nonce in it, this tells the agent that it no longer speaks for the incarnation.
                 if report.revision < self.state.assignment_revision(node) {
                     answer.assignment = self.state.assignment(node).map(Box::new);
                 }
-                if report.wants_revocations && node.current.is_running() {
+                if speaks && report.wants_revocations && node.current.is_running() {
                     answer.revocations = Some(self.state.revocations());
                 }
             }

@@ -169,6 +169,8 @@ pub struct Origin {
     pub holder: Option<Epoch>,
     /// Whether this cluster was restored from the one that the heartbeat named.
     pub successor: bool,
+    /// Only in answer to a claim. The leader must hear that itself, and may have joined after the bundle was issued.
+    pub coordinators: Vec<Member>,
 }
 
 /// All that the log says to one agent.

@@ -123,6 +123,7 @@ impl From<Answer> for v1::Answer {
                 stamp: Some(it.stamp.into()),
                 holder: it.holder.map(|epoch| epoch.0),
                 successor: it.successor,
+                coordinators: (!it.coordinators.is_empty()).then(|| document(&it.coordinators)),
             }),
             assignment: it.assignment.as_ref().map(document),
             revocations: it.revocations.as_ref().map(document),
@@ -148,6 +149,7 @@ impl TryFrom<v1::Answer> for Answer {
                 stamp: it.stamp.ok_or_else(|| Status::invalid_argument("the answer has no stamp"))?.into(),
                 holder: it.holder.map(Epoch),
                 successor: it.successor,
+                coordinators: read("coordinators", it.coordinators)?.unwrap_or_default(),
             })
         };
         Ok(Self {
@@ -220,7 +222,7 @@ impl TryFrom<v1::Testimony> for Testimony {
 
 #[cfg(test)]
 mod tests {
-    use picket_core::message::{Acknowledgement, Claim, Facts, Failing};
+    use picket_core::message::{Acknowledgement, Claim, Facts, Failing, Member};
 
     use super::*;
 
@@ -251,6 +253,22 @@ mod tests {
             }),
         };
         assert_eq!(Heartbeat::try_from(v1::Heartbeat::from(heartbeat.clone())).unwrap(), heartbeat);
+    }
+
+    #[test]
+    fn an_answer_to_a_claim_comes_back_whole() {
+        let member = Member { id: CoordinatorId(1), name: "c1".parse().unwrap(), addresses: vec!["c1:7000".into()] };
+        let origin = Origin {
+            id: CoordinatorId(1),
+            cluster: ClusterId(2),
+            stamp: Stamp { run: Nonce(3), at: Instant(4) },
+            holder: Some(Epoch(5)),
+            successor: true,
+            coordinators: vec![member],
+        };
+        let (sent, verdict) = (Instant(6), Verdict::Unknown);
+        let answer = Answer { sent, verdict, origin: Some(origin), assignment: None, revocations: None };
+        assert_eq!(Answer::try_from(v1::Answer::from(answer.clone())).unwrap(), answer);
     }
 
     #[test]

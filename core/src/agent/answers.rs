@@ -90,15 +90,23 @@ impl Agent {
                 self.origins.retain(|_, (_, other)| other.cluster == origin.cluster);
                 self.admitted_at = Instant(now.0.saturating_add(1));
             }
+            // A late claim, from a process that lost its memory before this one did, was admitted after this one's.
+            // That left the terms unarmed, and nothing that this agent reports counts until it has claimed again.
+            Some(Assignment { admission, revision, .. })
+                if (admission.cluster, admission.epoch) == (new.admission.cluster, new.admission.epoch)
+                    && *revision < new.revision
+                    && !self.memory.revoked =>
+            {
+                return self.leave();
+            }
             _ => return,
         }
         // Terms in force can differ from the offer that was taken up: the log adds the measured timeout to them.
         if new.terms.serial >= self.memory.terms.serial && new.terms != self.memory.terms {
             self.obey(new.terms.clone());
         }
-        if new.stopped {
-            self.memory.may_witness = false;
-        }
+        self.memory.may_witness &= !new.stopped;
+        self.earlier_stop &= new.stopped;
         if new.may_start && !self.memory.revoked {
             self.memory.gate_opened.get_or_insert(now);
         }

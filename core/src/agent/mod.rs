@@ -47,6 +47,8 @@ pub struct Agent {
     standing: Standing,
     failing: Option<(String, Instant)>,
     stopping: Option<Instant>,
+    /// The stop in the assignment was there before this one began. The leader may have taken it back already.
+    earlier_stop: bool,
     /// Something changed that the coordinators are waiting to hear.
     news: bool,
     last_beat: Option<Instant>,
@@ -64,6 +66,7 @@ impl Agent {
             standing: Standing { obeyed: None, running: memory.watchdog_may_run },
             failing: None,
             stopping: None,
+            earlier_stop: false,
             news: false,
             last_beat: None,
             memory,
@@ -123,8 +126,10 @@ impl Agent {
 
     /// Begins a clean stop. Keep running until [`Self::may_exit`].
     pub fn stop(&mut self, now: Instant) {
-        self.news |= self.stopping.is_none();
-        self.stopping.get_or_insert(now);
+        if self.stopping.is_none() {
+            self.earlier_stop = self.assignment().is_some_and(|assignment| assignment.stopped);
+            (self.stopping, self.news) = (Some(now), true);
+        }
     }
 
     /// An armed agent never may: its machine would reset, or, had it closed the device, outlive a lease proof.
@@ -132,7 +137,7 @@ impl Agent {
         let orders = self.orders();
         let obeyed = self.standing.obeyed.as_ref().filter(|obeyed| obeyed.serial == orders.serial);
         let harmless = !self.memory.watchdog_may_run || obeyed.is_some_and(|it| it.watchdog == Ok(Duration::ZERO));
-        let recorded = self.assignment().is_some_and(|assignment| assignment.stopped);
+        let recorded = self.assignment().is_some_and(|assignment| assignment.stopped) && !self.earlier_stop;
         let unknown = self.assignment().is_none() && self.origins.is_empty();
         let done = orders.mode == Mode::Off && harmless && (recorded || unknown || self.gave_up_stopping());
         self.stopping.is_some() && (done || self.memory.revoked)
@@ -162,7 +167,9 @@ impl Agent {
         let admission = self.admission().map(|admission| admission.cluster);
         let foreign = self.origins.values().any(|(_, origin)| Some(origin.cluster) != admission);
         let lost = admission.is_none() || foreign || now.since(last_answer) > self.patience();
-        for (name, addresses) in &self.setup.coordinators {
+        let told = self.origins.values().flat_map(|(_, origin)| &origin.coordinators);
+        let bundled = self.setup.coordinators.iter().map(|(name, addresses)| (name, addresses));
+        for (name, addresses) in bundled.chain(told.map(|member| (&member.name, &member.addresses))) {
             let peer = Peer::Coordinator(name.clone());
             if lost || peers.contains_key(&peer) {
                 let known: &mut Vec<String> = peers.entry(peer).or_default();

@@ -155,6 +155,14 @@ impl Node {
         self.actions.clear();
         self.earlier_boots.push(old.boot_id.clone());
         self.earlier_boots.drain(..self.earlier_boots.len().saturating_sub(KEPT_BOOTS));
+        if old.fence.is_some() && !old.closed {
+            // One lift serves every open fence, so a node that never gets Ready need not remember those that left
+            // nothing behind but the taint.
+            for it in self.past.iter_mut().filter(|it| !it.halted && (it.phase == Phase::Fenced || it.evicted)) {
+                it.closed |=
+                    it.release.as_ref().is_none_or(|release| release.pods.is_empty() && release.saved.is_none());
+            }
+        }
         self.past.extend(Some(old).filter(|old| old.fence.is_some()));
         let mut excess = self.past.iter().filter(|it| it.closed).count().saturating_sub(KEPT_FENCES);
         self.past.retain(|it| {

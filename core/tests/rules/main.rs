@@ -1,0 +1,9 @@
+//! Transcripts of the log's rules, and of what agents and coordinators say to each other.
+
+mod agents;
+mod bounds;
+mod format;
+mod guards;
+mod names;
+mod restoring;
+mod transcript;
