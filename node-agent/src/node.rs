@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use picket_core::{
     agent::Agent,
     message::{Answer, Facts, Heartbeat, Inquiry, Peer, Testimony},
+    terms::Mode,
     time::Instant,
 };
 use picket_proto::clock;
@@ -102,8 +103,9 @@ impl State {
         }
         // A timer that runs is petted whether or not the memory could be stored: a full tmpfs must not lapse a lease.
         // But none is started that a restart would not know of.
-        if self.stored || self.timer_remembered {
-            self.keeper.order(self.agent.orders());
+        let orders = self.agent.orders();
+        if self.stored || self.timer_remembered || orders.mode == Mode::Off {
+            self.keeper.order(orders);
         }
         if self.agent.gate_open() {
             self.latch.lift();

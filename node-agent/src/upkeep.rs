@@ -68,7 +68,9 @@ pub async fn await_watchdog(node: Node, choice: Choice, keeper: Thread) {
 
 pub fn describe_watchdog(facts: &mut Facts, found: &Result<Found, String>) {
     match found {
-        Ok(Found { facts, .. }) => info!(facts.hardware, facts.nowayout, "found the watchdog {:?}", facts.identity),
+        Ok(Found { facts, .. }) => {
+            info!(hardware = facts.hardware, nowayout = facts.nowayout, "found the watchdog {:?}", facts.identity)
+        }
         Err(problem) if facts.watchdog_problem.as_ref() != Some(problem) => warn!("no watchdog: {problem}"),
         Err(_) => {}
     }

@@ -1,0 +1,5 @@
+//! The real `picket-agent`, between a coordinator and a watchdog that the test plays.
+
+mod lease;
+mod rig;
+mod witness;
