@@ -3,6 +3,7 @@
 mod authority;
 mod cluster;
 mod commands;
+mod demo;
 mod input;
 mod ui;
 
@@ -23,6 +24,7 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
+  picket demo
   picket init pki --cluster edge-7 --coordinator a=192.0.2.1,b=192.0.2.2,c=192.0.2.3
   picket issue pki --node worker-1
   picket check -f spec.yaml

@@ -6,6 +6,7 @@ mod apply;
 mod check;
 mod completions;
 mod coordinator;
+mod demo;
 mod device;
 mod doctor;
 mod events;
@@ -24,10 +25,11 @@ use crate::ui::Ui;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Demo(demo::Args),
     Init(init::Args),
     Issue(issue::Args),
     Coordinator(coordinator::Args),
-    Agent(agent::Args),
+    Agent(Box<agent::Args>),
     Check(check::Args),
     Apply(apply::Args),
     Status(status::Args),
@@ -51,10 +53,11 @@ pub enum Command {
 impl Command {
     pub fn run(self, ui: &Ui) -> anyhow::Result<()> {
         match self {
+            Self::Demo(args) => demo::run(args, ui),
             Self::Init(args) => init::run(args, ui),
             Self::Issue(args) => issue::run(args, ui),
             Self::Coordinator(args) => coordinator::run(args, ui),
-            Self::Agent(args) => agent::run(args, ui),
+            Self::Agent(args) => agent::run(*args, ui),
             Self::Check(args) => check::run(args, ui),
             Self::Apply(args) => apply::run(args, ui),
             Self::Status(args) => status::run(args, ui),

@@ -1,0 +1,34 @@
+//! `picket demo`.
+
+use anyhow::Result;
+
+use crate::{demo, ui::Ui};
+
+/// Watch a whole cluster fence two machines, here and in under a minute
+///
+/// Real coordinators and agents run on simulated machines, on loopback, with the default timings. It needs no root and
+/// no Kubernetes, touches no real watchdog, and leaves nothing behind. With -o json it prints what `picket events`
+/// would, and tells its story on standard error.
+#[derive(clap::Args)]
+#[command(
+    disable_help_subcommand = true,
+    after_help = "\
+Examples:
+  picket demo
+  picket demo -o json
+  picket demo --without-proof"
+)]
+pub struct Args {
+    /// Move the workload on a timer, without waiting for a proof, and see the check for two writers fail
+    #[arg(long, env = "PICKET_WITHOUT_PROOF", value_parser = clap::builder::BoolishValueParser::new())]
+    without_proof: bool,
+    #[command(subcommand)]
+    part: Option<demo::Part>,
+}
+
+pub fn run(args: Args, ui: &Ui) -> Result<()> {
+    match args.part {
+        Some(part) => part.play(),
+        None => demo::run(args.without_proof, ui),
+    }
+}
