@@ -10,23 +10,26 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)")
 FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard))
 SHELL_FILES = $(sort $(filter %.sh,$(FILES)) $(shell awk 'FNR == 1 { if (/^.!.*[\/ ](ba|da)?sh( |$$)/) print FILENAME; nextfile }' $(FILES) </dev/null))
 
-.PHONY: test setup lint unit binaries lab jepsen
+.PHONY: test setup lint unit sim binaries lab jepsen
 .NOTPARALLEL:
 
-test: setup lint unit lab
+test: setup lint unit sim lab
 
 setup:
 	.ci/setup
 
 lint: setup
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --workspace --all-targets --features picket-sim/mutants -- -D warnings
 	shellcheck $(SHELL_FILES)
 	ruff check --no-cache .
 	ruff format --no-cache --check .
 
 unit: setup
 	$(CARGO) test --locked --workspace
+
+sim:
+	$(CARGO) test --locked --profile sim -p picket-sim --features mutants
 
 binaries:
 	$(CARGO) build --locked --workspace --bins

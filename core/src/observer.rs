@@ -141,7 +141,13 @@ impl Observer {
                 }
             }
         }
-        self.mass_silence = state.spec.guards.max_unhealthy.exceeded_by(silent, running);
+        let mass_silence = state.spec.guards.max_unhealthy.exceeded_by(silent, running);
+        if self.mass_silence && !mass_silence {
+            // It took up to three heartbeats to notice, and the last node is back a heartbeat after the first. That is
+            // more than the shortest `silence`, so those that were heard before it start afresh.
+            self.heard.values_mut().filter(|heard| heard.ever).for_each(|heard| heard.counted_at = self.counted);
+        }
+        self.mass_silence = mass_silence;
         self.heard.retain(|_, heard| heard.sweep == self.sweep);
         self.claimants.retain(|name, claimants| {
             let admitted = state.nodes.get(name).map(|node| node.current.nonce);

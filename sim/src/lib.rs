@@ -1,1 +1,15 @@
-//! Deterministic simulation and an exhaustive model of the core.
+//! Evidence for Picket's four promises: a deterministic simulation of the production core, and exhaustive models.
+//!
+//! [`run`] plays one seed. [`model`] holds what stateright explores.
+
+mod dice;
+pub mod model;
+mod plan;
+mod tally;
+mod world;
+
+pub use self::{
+    plan::{Climate, Plan},
+    tally::{Promise, Tally, Violation},
+    world::{Run, run},
+};

@@ -3,6 +3,7 @@
 use super::{Leader, View, inquiries::Word};
 use crate::{
     observer::Claimant,
+    release::Step,
     state::{Command, Node, Way},
 };
 
@@ -18,6 +19,10 @@ impl Leader {
             let rebooted = match view.state.nodes.get(name) {
                 None => false,
                 Some(node) if !self.outlived_power_actions(node, claimant) => continue,
+                // With no Kubernetes its release is one entry away, and the new boot would cut that short.
+                Some(node) if !self.setup.kubernetes && matches!(node.release_step(), Some(Step::Mark { .. })) => {
+                    continue;
+                }
                 Some(node) => match node.way_in(&claimant.claim, view.clock) {
                     Ok(Way::Vacant | Way::Rejoin) => false,
                     Ok(Way::Reboot) if self.holder_is_silent(view, node) => true,

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use super::{Device, Effect, Leader, NEVER, Pending, View, backoff};
 use crate::{
+    message::Member,
     names::{Epoch, Name},
     power::{Power, PowerError, Switch},
     spec::{AfterFence, Level},
-    state::{Change, Command, Node, Phase},
+    state::{Change, Command, Node, Phase, runs_on},
+    terms::majority,
     time::Instant,
 };
 
@@ -49,6 +51,7 @@ impl Leader {
         }
         let plan = self.plan(view, node);
         let off_may_land = node.actions.iter().any(|it| it.switch == Switch::Off && view.clock < it.until);
+        let resumed_at_cost = !it.switched_off.is_empty() && self.quorum_needs(view, name, node);
         let attempts = self.attempts.entry(it.epoch).or_insert_with(|| Attempts {
             node: name.clone(),
             off_possible_at: Some(view.now),
@@ -75,7 +78,14 @@ impl Leader {
         let mut claimants = view.observer.claimants_of(name, view.now);
         let rebooted = claimants.any(|new| new.claim.machine_id == it.machine_id && new.claim.boot_id != it.boot_id);
         let yields = rebooted && attempts.failures as usize >= levels.len();
-        if view.now < attempts.due || yields || switch != Switch::Off && off_may_land {
+        // An earlier leader may have lost its quorum by switching this host off, and someone has started it again. To
+        // do the same would never end, so its new boot gets time to be the proof.
+        let lately = |at: Instant| view.now.since(at) < view.timing.silence * 2;
+        let awaits_boot = resumed_at_cost
+            && switch == Switch::Off
+            && attempts.failures == 0
+            && attempts.off_possible_at.is_some_and(lately);
+        if view.now < attempts.due || yields || awaits_boot || switch != Switch::Off && off_may_land {
             return;
         }
 
@@ -106,6 +116,14 @@ impl Leader {
         // The deadline runs from before the proposal, so it has passed wherever the log's clock says that it has.
         let pending = Pending::BeginPower { epoch: it.epoch, device: view.device(name, node, level), switch };
         self.emit(pending, Effect::Propose(self.proposal(command, view.now, view.time)));
+    }
+
+    /// Whether this node hosts a coordinator, and the others that answer are no majority.
+    fn quorum_needs(&self, view: View, name: &Name, node: &Node) -> bool {
+        let members = &view.state.members;
+        let answers = |member: &&Member| member.id == view.me.id || self.inquiries.answers(view, &member.name);
+        let others = members.iter().filter(|member| !runs_on(member, name, node)).filter(answers).count();
+        members.iter().any(|member| runs_on(member, name, node)) && others < majority(members.len())
     }
 
     /// What the power should do next, and the levels to try in turn.

@@ -83,6 +83,9 @@ impl Leader {
             Step::Mark { mode, .. } if mode == ReleaseMode::None || !self.setup.kubernetes => {
                 return Some((epoch, Change::NothingToRelease));
             }
+            Step::Lift { ref releases, .. } if releases.is_empty() && !self.setup.kubernetes => {
+                return Some((epoch, Change::Lifted));
+            }
             // A leader with a kubeconfig began this, and it waits for another such.
             _ if !self.setup.kubernetes => return None,
             _ => {}

@@ -4,6 +4,7 @@ mod agents;
 mod bounds;
 mod format;
 mod guards;
+mod leading;
 mod names;
 mod restoring;
 mod transcript;

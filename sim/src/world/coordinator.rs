@@ -1,0 +1,267 @@
+//! The coordinator's process: the shell around the core's [`Coordinator`] and [`Leader`].
+
+use std::{cell::Cell, rc::Rc, time::Duration};
+
+use picket_core::{
+    coordinator::Coordinator,
+    grantor::Revocations,
+    leader::{Effect, Leader, Reply, Setup, Ticket},
+    message::{Inquiry, Member, Peer, Testimony},
+    names::{ClusterId, CoordinatorId, Nonce},
+    observer::Observer,
+    state::{Phase, Proposal, State},
+    time::{Instant, WallTime},
+};
+
+use super::{World, clock::Clock, index, log::PATIENCE, name, network::FIRST_SEAT, schedule::Pid, trace};
+use crate::{Plan, Promise, dice::Dice};
+
+/// A coordinator's host and disk.
+pub struct Seat {
+    pub member: Member,
+    pub host: usize,
+    revocations: Revocations,
+    /// How much of the log it holds.
+    stored: usize,
+    pub process: Option<Process>,
+    /// It applies nothing until then.
+    pub lags_until: Duration,
+    /// It has lost its disk, or was removed.
+    pub gone: bool,
+}
+
+pub struct Process {
+    pub pid: Pid,
+    pub clock: Clock,
+    pub core: Coordinator,
+    pub leader: Option<Leader>,
+    /// The version of Kubernetes' Nodes that this leader has seen.
+    pub sighted: Option<u64>,
+    /// Proposals that wait to be applied here, by their entry's serial.
+    waiting: Vec<(u64, Caller)>,
+    step_is_due: bool,
+}
+
+/// Where an effect's reply goes.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub seat: usize,
+    pub pid: Pid,
+    pub term: u64,
+    ticket: Ticket,
+}
+
+impl Seat {
+    pub fn new(c: usize, plan: &Plan, dice: &mut Dice) -> Self {
+        let shares = plan.shared_hosts && c < plan.machines.len().min(plan.coordinators);
+        let host = if shares { c } else { FIRST_SEAT + c };
+        let addresses = vec![format!("host-{host}:1")];
+        Self {
+            member: Member { id: CoordinatorId(dice.next()), name: name('c', c), addresses },
+            host,
+            revocations: Revocations::default(),
+            stored: 0,
+            process: None,
+            lags_until: Duration::ZERO,
+            gone: false,
+        }
+    }
+}
+
+impl World {
+    /// For what happens inside that process.
+    pub fn member(&mut self, c: usize) -> &mut Process {
+        self.seats[c].process.as_mut().expect("a coordinator's tasks die with it")
+    }
+
+    pub fn seat_time(&mut self, c: usize) -> Instant {
+        let now = self.now;
+        self.member(c).clock.read(now)
+    }
+
+    pub fn wall_time(&self) -> WallTime {
+        WallTime(self.now.as_millis() as u64)
+    }
+
+    pub fn start_coordinator(&mut self, c: usize) {
+        let seat = &self.seats[c];
+        let host_is_down = self.machines.get(seat.host).is_some_and(|machine| machine.boot.is_none());
+        if seat.gone || seat.process.is_some() || host_is_down {
+            return;
+        }
+        trace!(self, "c{c} starts");
+        let (pid, clock) = (self.spawn(), Clock::new(&mut self.dice, self.now));
+        let seat = &mut self.seats[c];
+        let run = Nonce(self.dice.next());
+        let core = Coordinator::new(seat.member.id, run, seat.revocations.clone(), clock.read(self.now));
+        let waiting = Vec::new();
+        seat.process = Some(Process { pid, clock, core, leader: None, sighted: None, waiting, step_is_due: false });
+        // It serves before it knows how much of its log is committed, so its state may be far older than it was.
+        let replayed = self.dice.below(seat.stored + 1);
+        self.catch_up(c, replayed);
+        if replayed > 0 && self.dice.percent(10) {
+            self.reached("a coordinator starts from a snapshot");
+            let state = &mut self.member(c).core.state;
+            *state = State::from_bytes(&state.to_bytes()).expect("a snapshot opens");
+        }
+        let delay = self.dice.millis(0, 300);
+        self.on(pid, delay, move |w| w.tick(c));
+    }
+
+    pub fn crash_coordinator(&mut self, c: usize) {
+        if let Some(process) = self.seats[c].process.take() {
+            trace!(self, "c{c} crashes");
+            self.kill(process.pid);
+        }
+    }
+
+    pub fn take_office(&mut self, c: usize) {
+        let setup =
+            Setup { term: self.log.term, cluster: ClusterId(self.dice.next()), kubernetes: self.plan.kubernetes };
+        let process = self.member(c);
+        (process.leader, process.sighted) = (Some(Leader::new(setup)), None);
+        self.step_soon(c);
+    }
+
+    /// Applies the committed entries, up to the index `through`.
+    pub fn catch_up(&mut self, c: usize, through: usize) {
+        let through = through.min(self.log.committed.len());
+        while let at = self.member(c).core.state.applied as usize
+            && at < through
+        {
+            let (entry, agreed) = &self.log.committed[at];
+            let Seat { process: Some(process), stored, .. } = &mut self.seats[c] else { return };
+            *stored = (at + 1).max(*stored);
+            let outcome = process.core.state.apply(at as u64 + 1, entry.term, entry.proposal.clone());
+            let proposer = process.waiting.extract_if(.., |(serial, _)| *serial == entry.serial).next();
+            if outcome != *agreed {
+                self.violate(Promise::QuorumDecides, format!("c{c} came to another outcome of entry {}", at + 1));
+            }
+            if let Some((_, caller)) = proposer {
+                self.on(caller.pid, Duration::ZERO, move |w| w.reply(caller, Reply::Proposed(Some(outcome))));
+            }
+        }
+    }
+
+    fn tick(&mut self, c: usize) {
+        // The step comes first, so that a leader which wakes from a pause acts before it hears of its successor.
+        self.step(c);
+        let (term, now) = (self.log.term, self.now);
+        if self.effective_leader().is_some_and(|leader| self.seats_talk(c, leader)) {
+            if self.member(c).leader.take_if(|leader| leader.term() < term).is_some() {
+                self.reached("a deposed leader acts before it knows");
+            }
+            if self.seats[c].lags_until <= now {
+                self.catch_up(c, usize::MAX);
+            }
+        }
+        // Idle ticks are most of a run's cost. They come late, though never so late as to count as a stall, except
+        // while a proof is awaited: a late step would add to its margin.
+        let Process { pid, core: Coordinator { state, .. }, leader, .. } = self.member(c);
+        let proving = leader.is_some() && state.nodes.values().any(|node| node.current.phase == Phase::Condemned);
+        let (pid, timing) = (*pid, &state.spec.timing);
+        let pause = if proving { Observer::period(timing) } else { timing.heartbeat * 2 / 5 };
+        self.on(pid, pause, move |w| w.tick(c));
+    }
+
+    fn step_soon(&mut self, c: usize) {
+        let process = self.member(c);
+        if !std::mem::replace(&mut process.step_is_due, true) {
+            let pid = process.pid;
+            self.on(pid, Duration::from_millis(5), move |w| {
+                w.member(c).step_is_due = false;
+                w.step(c);
+            });
+        }
+    }
+
+    fn step(&mut self, c: usize) {
+        let (now, time) = (self.seat_time(c), self.wall_time());
+        self.member(c).core.tick(now);
+        if self.member(c).leader.is_none() {
+            return;
+        }
+        let voters = self.log.voters.iter().map(|&voter| self.seats[voter].member.clone()).collect();
+        let Process { pid, core, leader: Some(leader), .. } = self.member(c) else { return };
+        leader.set_voters(voters);
+        let (pid, term) = (*pid, leader.term());
+        for (ticket, effect) in leader.step(core, now, time) {
+            let caller = Caller { seat: c, pid, term, ticket };
+            if !matches!(effect, Effect::Inquire { .. }) {
+                self.maybe_stall(c, if let Effect::Switch { .. } = effect { 80 } else { 3 });
+            }
+            self.on(pid, Duration::ZERO, move |w| match effect {
+                Effect::Propose(proposal) => {
+                    let delay = w.proposal_delay();
+                    w.on(pid, delay, move |w| w.propose(caller, proposal));
+                }
+                Effect::Inquire { peer, inquiry, deadline, .. } => w.inquire(caller, peer, inquiry, deadline),
+                Effect::Read { device, .. } => w.read_power(caller, device),
+                Effect::Switch { device, action, switch } => w.switch_power(caller, device, action, switch),
+                Effect::Release { node, step } => w.run_release_step(caller, node, step),
+            });
+        }
+    }
+
+    /// Inside the caller's process.
+    pub fn reply(&mut self, caller: Caller, reply: Reply) {
+        let now = self.seat_time(caller.seat);
+        let Process { core, leader: Some(leader), .. } = self.member(caller.seat) else { return };
+        if leader.term() == caller.term {
+            let idle = |it: &Testimony| it.heard.is_empty() && it.revoked.is_empty();
+            let routine = matches!(&reply, Reply::Testified(testimony) if testimony.as_ref().is_none_or(idle));
+            leader.reply(core, caller.ticket, reply, now);
+            if !routine {
+                self.step_soon(caller.seat);
+            }
+        }
+    }
+
+    fn propose(&mut self, caller: Caller, proposal: Proposal) {
+        let serial = self.append(caller.seat, proposal);
+        self.member(caller.seat).waiting.push((serial, caller));
+        self.on(caller.pid, PATIENCE, move |w| {
+            if w.member(caller.seat).waiting.extract_if(.., |(waiting, _)| *waiting == serial).next().is_some() {
+                w.reached("a proposal's outcome is unknown");
+                w.reply(caller, Reply::Proposed(None));
+            }
+        });
+    }
+
+    fn inquire(&mut self, caller: Caller, peer: Peer, inquiry: Inquiry, deadline: Instant) {
+        let answered = Rc::new(Cell::new(false));
+        let answer = move |w: &mut World, testimony| {
+            if !answered.replace(true) {
+                w.reply(caller, Reply::Testified(testimony));
+            }
+        };
+        let (home, clock) = (self.seats[caller.seat].host, self.member(caller.seat).clock);
+        if let Some((host, pid)) = self.find(&peer) {
+            let answer = answer.clone();
+            self.send(home, host, pid, move |w| {
+                let testimony = w.testify(&peer, &inquiry);
+                w.send(host, home, caller.pid, move |w| answer(w, testimony));
+            });
+        }
+        self.on(caller.pid, clock.until(deadline, self.now), move |w| answer(w, None));
+    }
+
+    fn testify(&mut self, peer: &Peer, inquiry: &Inquiry) -> Option<Testimony> {
+        match peer {
+            Peer::Coordinator(name) => {
+                let (c, now) = (index(name), self.seat_time(index(name)));
+                let testimony = self.member(c).core.testify(inquiry, now);
+                if !inquiry.revoke.is_empty() {
+                    self.seats[c].revocations = self.member(c).core.revocations().clone();
+                }
+                testimony
+            }
+            Peer::Witness(name) => {
+                let (m, now) = (index(name), self.agent_time(index(name)));
+                let testimony = self.process(m).agent.testify(inquiry, now);
+                self.settle_agent(m);
+                testimony
+            }
+        }
+    }
+}

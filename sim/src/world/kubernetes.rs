@@ -1,0 +1,201 @@
+//! Kubernetes: the objects, the controllers and the kubelets.
+//!
+//! A workload is like a StatefulSet of one. Its next pod is made only when the last one's object is gone, and a kubelet
+//! runs every pod bound to it that is not Terminating.
+
+use std::time::Duration;
+
+use picket_core::{
+    leader::Sighting,
+    release::procedure::{NO_EXECUTE, NodeView, OUT_OF_SERVICE},
+    state::Description,
+};
+
+use super::{SECOND, World, network::API, trace};
+
+/// Without a status for this long, a Node is NotReady.
+const NODE_GRACE: Duration = Duration::from_secs(4);
+const DETACH: Duration = Duration::from_millis(300);
+const MOST_WORKLOADS: usize = 12;
+
+pub struct Kubernetes {
+    pub down_until: Duration,
+    /// With the time of each one's last status.
+    pub nodes: Vec<Option<(NodeView, Duration)>>,
+    pub pods: Vec<Pod>,
+    /// The workloads whose volumes are still attached to a machine, and until when.
+    pub detaching: Vec<(usize, usize, Duration)>,
+    pub workloads: usize,
+    /// The last resourceVersion, which also gives the UIDs.
+    pub version: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pod {
+    pub uid: usize,
+    pub workload: usize,
+    pub machine: usize,
+    pub bound: Duration,
+    pub terminating: bool,
+}
+
+impl Kubernetes {
+    pub fn new(machines: usize) -> Self {
+        let (nodes, pods, detaching) = (vec![None; machines], Vec::new(), Vec::new());
+        Self { down_until: Duration::ZERO, nodes, pods, detaching, workloads: 0, version: 0 }
+    }
+
+    pub fn node(&self, m: usize) -> Option<&NodeView> {
+        self.nodes[m].as_ref().map(|(node, _)| node)
+    }
+
+    pub fn edit_node(&mut self, m: usize, edit: impl FnOnce(&mut NodeView)) {
+        if let Some((node, _)) = &mut self.nodes[m] {
+            self.version += 1;
+            edit(node);
+            node.version = self.version.to_string();
+        }
+    }
+}
+
+impl World {
+    pub fn api_is_up(&self) -> bool {
+        self.kubernetes.down_until <= self.now
+    }
+
+    fn reaches_api(&self, host: usize) -> bool {
+        self.api_is_up() && self.connected(host, API)
+    }
+
+    pub fn remove_pod(&mut self, uid: usize) {
+        let Kubernetes { pods, detaching, .. } = &mut self.kubernetes;
+        detaching.retain(|&(.., until)| self.now < until);
+        let removed = pods.extract_if(.., |pod| pod.uid == uid);
+        detaching.extend(removed.map(|pod| (pod.workload, pod.machine, self.now + DETACH)));
+    }
+
+    pub fn run_controllers(&mut self) {
+        if self.api_is_up() {
+            (0..self.machines.len()).for_each(|m| self.watch_node(m));
+            self.schedule_pods();
+        }
+        (0..self.seats.len()).for_each(|c| self.show_nodes(c));
+        self.after(SECOND, Self::run_controllers);
+    }
+
+    /// The node lifecycle controller, taint eviction and pod garbage collection.
+    fn watch_node(&mut self, m: usize) {
+        let (now, api) = (self.now, &mut self.kubernetes);
+        if api.nodes[m].as_ref().is_some_and(|(node, status)| node.ready && now > *status + NODE_GRACE) {
+            api.edit_node(m, |node| node.ready = false);
+        }
+        let evicts = api.node(m).is_some_and(|node| node.has_taint(OUT_OF_SERVICE, NO_EXECUTE));
+        let out_of_service = |node: &NodeView| !node.ready && node.taints.iter().any(|it| it.key == OUT_OF_SERVICE);
+        let (orphaned, collects) = (api.node(m).is_none(), api.node(m).is_some_and(out_of_service));
+        let mut collected = Vec::new();
+        for pod in api.pods.iter_mut().filter(|pod| pod.machine == m) {
+            pod.terminating |= evicts;
+            collected.extend((orphaned || collects && pod.terminating).then_some(*pod));
+        }
+        for pod in collected {
+            self.judge_removal(pod);
+            self.remove_pod(pod.uid);
+        }
+    }
+
+    /// Every node that is idle gets a workload, so that each fence has something to lose.
+    fn schedule_pods(&mut self) {
+        let api = &mut self.kubernetes;
+        let open = |m: &usize| api.node(*m).is_some_and(|node| node.ready && node.taints.is_empty());
+        let load = |m: &usize| api.pods.iter().filter(|pod| pod.machine == *m).count();
+        let Some(machine) = (0..api.nodes.len()).filter(open).min_by_key(load) else { return };
+        let pending = (0..api.workloads).find(|&workload| api.pods.iter().all(|pod| pod.workload != workload));
+        let new = (load(&machine) == 0 && api.workloads < MOST_WORKLOADS).then_some(api.workloads);
+        let Some(workload) = pending.or(new) else { return };
+        (api.version, api.workloads) = (api.version + 1, api.workloads.max(workload + 1));
+        let uid = api.version as usize;
+        api.pods.push(Pod { uid, workload, machine, bound: self.now, terminating: false });
+        trace!(self, "pod {uid} of workload {workload} is bound to n{machine}");
+        self.schedule_pods();
+    }
+
+    /// A leader's watch of the Nodes, and its probe of whether the API takes writes.
+    fn show_nodes(&mut self, c: usize) {
+        let leading = self.seats[c].process.as_ref().filter(|it| it.leader.is_some() && self.is_awake(it.pid));
+        let Some(sighted) = leading.map(|process| process.sighted) else { return };
+        let (reached, version) = (self.reaches_api(self.seats[c].host), self.kubernetes.version);
+        let mut sightings = vec![Sighting::Writable(reached)];
+        if reached && sighted != Some(version) {
+            self.member(c).sighted = Some(version);
+            let mut names = Vec::new();
+            for (m, machine) in self.machines.iter().enumerate() {
+                let Some(node) = self.kubernetes.node(m) else { continue };
+                let description =
+                    Description { control_plane: self.plan.machines[m].control_plane, ..Default::default() };
+                sightings.push(Sighting::Node { name: machine.name.clone(), description, ready: node.ready });
+                names.push(machine.name.clone());
+            }
+            sightings.push(Sighting::Listed(names));
+        }
+        let now = self.seat_time(c);
+        if let Some(leader) = &mut self.member(c).leader {
+            sightings.into_iter().for_each(|sighting| leader.sight(sighting, now));
+        }
+    }
+
+    pub fn sync_kubelet_after(&mut self, m: usize, delay: Duration) {
+        let pid = self.boot(m).pid;
+        self.on(pid, delay, move |w| w.sync_kubelet(m));
+    }
+
+    /// Reads its pods, acts on them a little later, and only then writes its status.
+    fn sync_kubelet(&mut self, m: usize) {
+        let (now, gate) = (self.now, self.plan.machines[m].gate);
+        let boot = self.boot(m);
+        let opened = !gate || boot.reported.is_some() || boot.agent.as_ref().is_some_and(|it| it.agent.gate_open());
+        let (pid, first) = (boot.pid, boot.reported.is_none());
+        if !opened && now < boot.gate_times_out || now < boot.sick_until || !self.reaches_api(m) {
+            return self.sync_kubelet_after(m, SECOND);
+        }
+        if !opened {
+            self.reached("a boot gate times out");
+        }
+        let pods: Vec<_> = self.kubernetes.pods.iter().filter(|pod| pod.machine == m).copied().collect();
+        if first {
+            self.maybe_cut_off_kubelet(m);
+        }
+        let delay = self.dice.millis(1, 300);
+        self.on(pid, delay, move |w| {
+            let wanted = |uid| pods.iter().any(|pod| pod.uid == uid && !pod.terminating);
+            w.boot(m).writers.retain(|&(uid, _)| wanted(uid));
+            for &pod in &pods {
+                if !pod.terminating && w.boot(m).writers.iter().all(|&(uid, _)| uid != pod.uid) {
+                    w.judge_start(pod);
+                    w.boot(m).writers.push((pod.uid, pod.workload));
+                } else if pod.terminating && w.reaches_api(m) {
+                    w.remove_pod(pod.uid);
+                }
+            }
+            if w.reaches_api(m) {
+                w.write_status(m);
+            }
+            w.sync_kubelet_after(m, SECOND);
+        });
+    }
+
+    /// A status that says nothing new only renews the Node's lease, and leaves its version alone.
+    fn write_status(&mut self, m: usize) {
+        let now = self.now;
+        let boot = self.boot(m);
+        let (id, first) = (boot.id, boot.reported.is_none());
+        boot.reported.get_or_insert(now);
+        let api = &mut self.kubernetes;
+        let register = || (NodeView { uid: format!("node-{}", api.version), ..NodeView::default() }, now);
+        let (node, status) = api.nodes[m].get_or_insert_with(register);
+        *status = now;
+        if first || !node.ready {
+            api.edit_node(m, |node| (node.ready, node.boot_id) = (true, Some(id.to_string())));
+            trace!(self, "n{m} is Ready in boot {id}");
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Machines and their boots: what really runs, whatever anybody believes.
+
+use std::time::Duration;
+
+use picket_core::{
+    agent::Memory,
+    names::{Name, Nonce},
+};
+
+use super::{World, agent::Process, clock::Clock, name, power::Device, schedule::Pid, trace, watchdog::Watchdog};
+use crate::plan::Hardware;
+
+pub struct Machine {
+    pub name: Name,
+    pub powered: bool,
+    /// An operator has pulled its plug, and no command switches it on.
+    pub unplugged: bool,
+    /// Counts the losses of power, so that one ends a start-up that is under way.
+    cycles: u32,
+    pub boot: Option<Boot>,
+    pub devices: Vec<Device>,
+}
+
+pub struct Boot {
+    /// Unique in the run. The boot id is this number.
+    pub id: usize,
+    /// The kernel, systemd and the kubelet.
+    pub pid: Pid,
+    pub clock: Clock,
+    pub gate_times_out: Duration,
+    pub watchdog: Watchdog,
+    pub agent: Option<Process>,
+    /// What the last agent left behind.
+    pub tmpfs: Memory,
+    /// Its kubelet and its local checks fail until then.
+    pub sick_until: Duration,
+    /// The UIDs and workloads of the pods that write.
+    pub writers: Vec<(usize, usize)>,
+    /// When its kubelet first wrote its boot id to the Node.
+    pub reported: Option<Duration>,
+}
+
+/// Who ended a boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Fault,
+    Operator,
+    Watchdog,
+    Agent,
+    PowerCommand,
+}
+
+impl Machine {
+    pub fn new(m: usize, hardware: &Hardware) -> Self {
+        let devices = hardware.levels.iter().copied().map(Device::new).collect();
+        Self { name: name('n', m), powered: false, unplugged: false, cycles: 0, boot: None, devices }
+    }
+}
+
+impl World {
+    /// For what happens inside a process of that boot.
+    pub fn boot(&mut self, m: usize) -> &mut Boot {
+        self.machines[m].boot.as_mut().expect("a boot's processes die with it")
+    }
+
+    pub fn power_on(&mut self, m: usize) {
+        let machine = &mut self.machines[m];
+        if machine.powered || machine.unplugged {
+            return;
+        }
+        machine.powered = true;
+        let cycles = machine.cycles;
+        let start_up = if self.now.is_zero() { self.dice.millis(0, 500) } else { self.dice.millis(300, 4000) };
+        self.after(start_up, move |w| {
+            if w.machines[m].cycles == cycles {
+                w.begin_boot(m);
+            }
+        });
+    }
+
+    fn begin_boot(&mut self, m: usize) {
+        let (id, clock) = (self.judge.new_boot(), Clock::new(&mut self.dice, self.now));
+        trace!(self, "n{m} begins boot {id}");
+        self.machines[m].boot = Some(Boot {
+            id,
+            pid: self.spawn(),
+            clock,
+            gate_times_out: self.now + clock.takes(self.plan.gate_timeout),
+            watchdog: Watchdog::new(Clock::new(&mut self.dice, self.now)),
+            agent: None,
+            tmpfs: Memory::blank(Nonce(self.dice.next())),
+            sick_until: Duration::ZERO,
+            writers: Vec::new(),
+            reported: None,
+        });
+        let delay = self.agent_start_delay(m);
+        self.start_agent_after(m, delay);
+        if self.plan.kubernetes {
+            let delay = self.dice.millis(0, 500);
+            self.sync_kubelet_after(m, delay);
+        }
+        self.seat_on(m).into_iter().for_each(|c| self.start_coordinator(c));
+    }
+
+    pub fn power_off(&mut self, m: usize, by: End) {
+        let machine = &mut self.machines[m];
+        (machine.powered, machine.cycles) = (false, machine.cycles + 1);
+        let Some(boot) = machine.boot.take() else { return };
+        trace!(self, "n{m} ends boot {}: {by:?}", boot.id);
+        self.kill(boot.pid);
+        boot.agent.iter().flat_map(Process::pids).for_each(|pid| self.kill(pid));
+        self.seat_on(m).into_iter().for_each(|c| self.crash_coordinator(c));
+        self.judge_end(m, boot.id, by);
+    }
+
+    pub fn reset(&mut self, m: usize, by: End) {
+        self.power_off(m, by);
+        self.power_on(m);
+    }
+
+    /// Stops every process, while the pods go on writing.
+    pub fn freeze(&mut self, m: usize, span: Duration) {
+        let Some(boot) = &self.machines[m].boot else { return };
+        let hosted = self.seat_on(m).and_then(|c| self.seats[c].process.as_ref()).map(|process| process.pid);
+        let pids: Vec<_> = boot.agent.iter().flat_map(Process::pids).chain([boot.pid]).chain(hosted).collect();
+        pids.into_iter().for_each(|pid| self.pause(pid, span));
+    }
+
+    fn seat_on(&self, m: usize) -> Option<usize> {
+        self.seats.iter().position(|seat| seat.host == m)
+    }
+}

@@ -1,0 +1,136 @@
+//! One simulated cluster on virtual time. Everything that decides is the production core; everything here is the world
+//! around it, and the judge.
+
+mod agent;
+mod api;
+mod clock;
+mod coordinator;
+mod faults;
+mod healing;
+mod judge;
+mod kubernetes;
+mod log;
+mod machine;
+mod network;
+mod operator;
+mod power;
+mod schedule;
+mod watchdog;
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Duration,
+};
+
+use picket_core::names::Name;
+
+use self::{
+    coordinator::Seat, faults::Weather, judge::Judge, kubernetes::Kubernetes, log::Log, machine::Machine,
+    network::Network, schedule::Schedule,
+};
+use crate::{Plan, Promise, Tally, Violation, dice::Dice};
+
+/// Writes a line of the trace, if there is one.
+macro_rules! trace {
+    ($world:expr, $($format:tt)*) => {
+        if $world.trace.is_some() {
+            let line = format!("{:9.3}  {}", $world.now.as_secs_f64(), format_args!($($format)*));
+            $world.trace.as_mut().into_iter().for_each(|trace| trace.push(line.clone()));
+        }
+    };
+}
+use trace;
+
+pub struct Run {
+    pub tally: Tally,
+    pub violation: Option<Violation>,
+    /// Empty unless it was asked for.
+    pub trace: Vec<String>,
+}
+
+struct World {
+    seed: u64,
+    plan: Plan,
+    dice: Dice,
+    /// True time, which no simulated process can read.
+    now: Duration,
+    schedule: Schedule,
+    network: Network,
+    machines: Vec<Machine>,
+    seats: Vec<Seat>,
+    log: Log,
+    kubernetes: Kubernetes,
+    weather: Weather,
+    judge: Judge,
+    tally: Tally,
+    trace: Option<Vec<String>>,
+    finished: bool,
+}
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Plays one seed to its end, or to its first violation.
+pub fn run(seed: u64, traced: bool) -> Run {
+    let mut world = World::new(seed, traced);
+    // A panic in an agent resets its machine, so one anywhere is a finding, and gets a seed to replay.
+    if catch_unwind(AssertUnwindSafe(|| world.play())).is_err() {
+        world.violate(Promise::NoHarm, "a panic".into());
+    }
+    (world.tally.seeds, world.tally.simulated) = (1, world.now);
+    Run { tally: world.tally, violation: world.judge.violation, trace: world.trace.unwrap_or_default() }
+}
+
+impl World {
+    fn new(seed: u64, traced: bool) -> Self {
+        let mut dice = Dice::new(seed);
+        let plan = Plan::draw(&mut dice);
+        Self {
+            seed,
+            now: Duration::ZERO,
+            schedule: Schedule::default(),
+            network: Network::default(),
+            machines: plan.machines.iter().enumerate().map(|(m, hardware)| Machine::new(m, hardware)).collect(),
+            // The last is a spare, for a change of membership.
+            seats: (0..=plan.coordinators).map(|c| Seat::new(c, &plan, &mut dice)).collect(),
+            log: Log::new(plan.coordinators),
+            kubernetes: Kubernetes::new(plan.machines.len()),
+            weather: Weather::default(),
+            judge: Judge::default(),
+            tally: Tally::default(),
+            trace: traced.then(Vec::new),
+            finished: false,
+            plan,
+            dice,
+        }
+    }
+
+    fn play(&mut self) {
+        trace!(self, "{:#?}", self.plan);
+        self.tally.add("climate", format!("{:?}", self.plan.climate));
+        (0..self.machines.len()).for_each(|m| self.power_on(m));
+        (0..self.plan.coordinators).for_each(|c| self.start_coordinator(c));
+        self.watch_leader();
+        if self.plan.kubernetes {
+            self.run_controllers();
+        }
+        self.commission();
+        while !self.finished {
+            self.tally.steps += 1;
+            self.advance();
+        }
+    }
+
+    fn reached(&mut self, branch: &'static str) {
+        trace!(self, "({branch})");
+        self.tally.add("reached", branch);
+    }
+}
+
+/// Machines are `n0`, `n1` and so on, and coordinators `c0`, `c1`.
+fn name(letter: char, index: usize) -> Name {
+    format!("{letter}{index}").parse().expect("a letter and a digit make a name")
+}
+
+fn index(name: &Name) -> usize {
+    usize::from(name.as_str().as_bytes()[1] - b'0')
+}

@@ -1,0 +1,61 @@
+//! Each safety rule is weakened in turn, and a promise must break.
+
+use picket_core::mutant::{Mutant, switch_to};
+use picket_sim::{
+    Promise,
+    model::{Shape, explore},
+    run,
+};
+
+use crate::simulation::SEEDS;
+
+/// Within the seeds that pass without the mutant.
+#[track_caller]
+fn assert_simulation_catches(mutant: Mutant, promise: Promise) {
+    switch_to(Some(mutant));
+    let caught = (0..SEEDS).filter_map(|seed| run(seed, false).violation).find(|it| it.promise == promise);
+    switch_to(None);
+    let violation = caught.unwrap_or_else(|| panic!("{mutant:?} survived {SEEDS} seeds"));
+    assert_eq!(run(violation.seed, false).violation, None, "the seed fails without {mutant:?} too");
+    println!("{mutant:?}: seed {}: {}", violation.seed, violation.what);
+}
+
+#[track_caller]
+fn assert_model_catches(mutant: Mutant, shape: Shape) {
+    let failures = explore(shape, move || switch_to(Some(mutant))).failures;
+    assert!(failures.iter().any(|failure| failure.starts_with("broken")), "{mutant:?} survived: {failures:?}");
+    println!("{mutant:?}: {}", failures[0]);
+}
+
+#[test]
+fn two_watchdog_timeouts_for_three() {
+    assert_model_catches(Mutant::TwoTimeouts, Shape::NewCoordinator);
+    assert_simulation_catches(Mutant::TwoTimeouts, Promise::OneWriter);
+}
+
+#[test]
+fn a_minority_for_a_majority() {
+    assert_model_catches(Mutant::Minority, Shape::NewCoordinator);
+    assert_simulation_catches(Mutant::Minority, Promise::OneWriter);
+}
+
+#[test]
+fn no_witness_revocation() {
+    assert_simulation_catches(Mutant::NoWitnessRevocation, Promise::OneWriter);
+}
+
+#[test]
+fn acknowledging_terms_on_receipt() {
+    assert_simulation_catches(Mutant::AcknowledgeOnReceipt, Promise::OneWriter);
+}
+
+#[test]
+fn no_mark() {
+    assert_model_catches(Mutant::NoMark, Shape::StrictWithoutGate);
+    assert_simulation_catches(Mutant::NoMark, Promise::OneWriter);
+}
+
+#[test]
+fn no_confirmation_before_a_write() {
+    assert_simulation_catches(Mutant::NoConfirmation, Promise::QuorumDecides);
+}

@@ -1,0 +1,83 @@
+//! The seeds that every change must pass, and what they must reach.
+
+use std::process::Command;
+
+use picket_core::spec::Spec;
+use picket_sim::{Plan, Tally, run};
+
+pub const SEEDS: u64 = 2000;
+
+/// A check that never runs cannot fail, so the seeds must get to each of these.
+const RARE: &[(&str, &[&str])] = &[
+    ("condemned", &["silent", "off", "unhealthy", "requested"]),
+    ("fenced", &["power", "lease", "reboot", "manual"]),
+    ("releasing", &["power", "gate", "operator", "bootId"]),
+    ("watchdog", &["lease", "hang", "off"]),
+    ("boot ended by", &["Watchdog", "Agent", "PowerCommand"]),
+    ("held", &["massSilence", "startGrace", "witnesses", "stopGrace", "maintenance", "maxUnhealthy", "maxPerHour"]),
+    ("held", &["controlPlaneMajority", "coordinatorMajority"]),
+    ("left-off", &["maxPerHour"]),
+    ("rejoined", &[""]),
+    ("forgotten", &[""]),
+    ("started", &[""]),
+    ("powered-on", &[""]),
+    ("power-failed", &[""]),
+    ("lifted", &[""]),
+    (
+        "reached",
+        &[
+            "a boot lingers for three timeouts",
+            "a boot gate times out",
+            "a pod slips through the boot-id window",
+            "a Node is deleted",
+            "a confirmation stops a write",
+            "a late write lands",
+            "a late write is refused",
+            "a power action fails its ReadIndex",
+            "a power command lands after its call returned",
+            "a stalled leader misses a power deadline",
+            "a deposed leader acts before it knows",
+            "a new leader commits its predecessor's entry",
+            "a proposal's outcome is unknown",
+            "an entry of an earlier term is refused",
+            "a stale entry is refused",
+            "a coordinator starts from a snapshot",
+            "a coordinator is removed",
+        ],
+    ),
+];
+
+#[test]
+fn every_seed_keeps_the_four_promises_and_together_they_reach_the_rare_branches() {
+    let mut tally = Tally::default();
+    for seed in 0..SEEDS {
+        let run = run(seed, false);
+        if let Some(violation) = run.violation {
+            panic!("{violation}");
+        }
+        tally.merge(run.tally);
+    }
+    println!("{tally}");
+    let all = RARE.iter().flat_map(|(group, names)| names.iter().map(move |name| (*group, *name)));
+    let missed: Vec<_> = all.filter(|(group, name)| tally.count(group, name) == 0).collect();
+    assert_eq!(missed, [], "no seed reached these");
+}
+
+#[test]
+fn a_seed_replays_alike_in_another_process_and_without_its_trace() {
+    for seed in 0..5 {
+        let (traced, plain) = (run(seed, true), run(seed, false));
+        assert_eq!(traced.tally, plain.tally);
+        let replay = Command::new(env!("CARGO_BIN_EXE_picket-sim")).args(["replay", &seed.to_string()]).output();
+        let expected = format!("{}\nseed {seed} kept all four promises\n", traced.trace.join("\n"));
+        assert!(replay.unwrap().stdout == expected.as_bytes(), "seed {seed} replays differently");
+    }
+}
+
+#[test]
+fn the_simulated_specs_are_ones_that_an_operator_could_apply() {
+    for plan in (0..40).map(Plan::of_seed) {
+        let file = plan.spec_file(plan.tuning).to_string();
+        assert_eq!(Spec::parse(file.as_bytes()).unwrap(), plan.spec(plan.tuning));
+    }
+}
