@@ -58,3 +58,8 @@ pub struct PowerError {
     /// A command may have reached the device, and may still land until its deadline.
     pub may_land: bool,
 }
+
+/// A cause, led by its level's key. A driver's own errors already name their device, which is often the whole level.
+pub(crate) fn attribute(level: &str, cause: &str) -> String {
+    format!("{level}: {}", cause.strip_prefix(&format!("{level}: ")).unwrap_or(cause))
+}

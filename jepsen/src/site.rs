@@ -107,6 +107,10 @@ impl Site {
         run(&format!("{BIN}/picket"), args)
     }
 
+    pub fn lab(&self) -> &Lab {
+        &self.lab
+    }
+
     pub fn plan(&self) -> &SitePlan {
         &self.plan
     }
@@ -166,6 +170,38 @@ impl Site {
         Ok(self.ask(args)?.pop().unwrap_or_default())
     }
 
+    /// Runs a command that must fail, with an error that contains `why`.
+    pub fn refuses(&self, args: &[&str], why: &str) -> Result<()> {
+        let (command, output) = (args.join(" "), self.try_admin(args)?);
+        let error = String::from_utf8_lossy(&output.stderr);
+        ensure!(!output.status.success(), "`picket {command}` was not refused");
+        ensure!(error.contains(why), "`picket {command}` failed without saying {why:?}: {}", error.trim());
+        self.lab.note(format!("picket {command}: {}", error.trim()));
+        Ok(())
+    }
+
+    /// What `doctor` finds, each as `SEVERITY CODE SUBJECT`. It must exit non-zero exactly if one is a problem.
+    pub fn doctor(&self) -> Result<Vec<String>> {
+        let output = self.try_admin(&["doctor"])?;
+        let said: Value = serde_json::from_slice(&output.stdout).with_context(|| format!("doctor gave {output:?}"))?;
+        let line =
+            |it: &Value| ["severity", "code", "subject"].map(|key| it[key].as_str().unwrap_or("cluster")).join(" ");
+        let findings: Vec<_> = said["findings"].as_array().context("no findings")?.iter().map(line).collect();
+        let problems = findings.iter().any(|finding| finding.starts_with("problem "));
+        ensure!(problems != output.status.success(), "doctor found {findings:?}, and ended with {}", output.status);
+        Ok(findings)
+    }
+
+    /// Waits for [`Site::doctor`] to list all of `wanted` or, if that is empty, nothing.
+    pub fn wait_for_findings(&self, wanted: &[&str]) -> Result<()> {
+        wait_for(&format!("doctor to find {wanted:?}"), || {
+            let found = self.doctor()?;
+            let all = wanted.iter().all(|wanted| found.iter().any(|finding| finding == wanted));
+            ensure!(all && wanted.is_empty() == found.is_empty(), "it finds {found:?}");
+            Ok(Some(()))
+        })
+    }
+
     pub fn status(&self) -> Result<Value> {
         let status = self.ask(&["status"])?.pop().context("status printed nothing")?;
         fs::write(format!("{LOGS}/last-status.log"), format!("{status}\n"))?;
@@ -221,6 +257,39 @@ impl Site {
             |status: &Value, host: &Host| node_in(status, host.name()).is_some_and(|n| n["state"] == "admitted");
         let all = |status: &Value| self.plan.agents.iter().all(|host| admitted(status, host));
         self.wait_for_status("every agent to be admitted", all).map(drop)
+    }
+
+    /// Waits until the present boot of each of `hosts` is admitted and heard, under the terms that the spec calls for,
+    /// with its devices seen on, and with as full a panel as they can make.
+    pub fn wait_until_settled(&self, hosts: &[Host]) -> Result<()> {
+        let seats = [5, 3, 0].into_iter().find(|seats| hosts.len() >= *seats).unwrap_or_default();
+        wait_for(&format!("{hosts:?} to settle"), || {
+            let (status, mut seated) = (self.status()?, 0);
+            ensure!(status["stale"] == false, "there is no quorum");
+            for host in hosts {
+                let node = node_in(&status, host.name()).with_context(|| format!("status lists no {host}"))?;
+                let seen = node["devices"].as_array().into_iter().flatten().all(|device| device["seenOn"] == true);
+                let running = node["state"] == "admitted" && node["suspect"] == false && node["stopped"] == false;
+                let current = node["bootId"].as_str() == host.boot_id().as_deref();
+                ensure!(running && current && seen && node["settled"] == true, "one of them is {node}");
+                seated += usize::from(node["witness"] == true);
+            }
+            ensure!(seated >= seats, "the witnesses are {}", status["witnesses"]);
+            Ok(Some(()))
+        })
+    }
+
+    /// Waits until every coordinator votes, and answers the leader.
+    pub fn wait_for_coordinators(&self) -> Result<()> {
+        wait_for("every coordinator to answer", || {
+            let members = self.status()?["coordinators"].take();
+            let well = |member: &Value| member["voter"] == true && member["answering"] == true;
+            ensure!(
+                members.as_array().is_some_and(|all| !all.is_empty() && all.iter().all(well)),
+                "they are {members}"
+            );
+            Ok(Some(()))
+        })
     }
 
     /// Waits for a node to be admitted in an epoch later than `epoch`, and returns the new one.

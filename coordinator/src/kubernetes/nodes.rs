@@ -123,7 +123,9 @@ impl Nodes {
         loop {
             // The time makes it a real write: the server skips one that changes nothing.
             let spec = json!({"holderIdentity": reign.engine.name(), "renewTime": MicroTime(jiff::Timestamp::now())});
-            let lease = Patch::Apply(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec}));
+            let lease = Patch::Apply(json!({
+                "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASE.1}, "spec": spec,
+            }));
             let write = timeout(SLOW_WRITE, leases.patch(LEASE.1, &PatchParams::apply(MANAGER).force(), &lease)).await;
             let write = write.map_err(|_| "it is too slow".to_owned()).and_then(|write| write.map_err(explain));
             match &write {

@@ -6,7 +6,7 @@ use super::{Device, Effect, Leader, Pending, View, backoff};
 use crate::{
     names::{Epoch, Name},
     observer::Heard,
-    power::{Belonging, Power, PowerError, Reading},
+    power::{Belonging, Power, PowerError, Reading, attribute},
     spec::Level,
     state::{Change, Node, Phase},
     time::Instant,
@@ -84,7 +84,7 @@ impl Devices {
                 Some(Ok(_)) if !node.trusts(&key) => "it was never seen on during this epoch".to_owned(),
                 _ => return node.current.power_errors.get(&key).cloned(),
             };
-            Some(format!("{key}: {why}"))
+            Some(attribute(&key, &why))
         };
         Some(node.settings.fence.iter().filter_map(of).collect::<Vec<_>>().join("; ")).filter(|all| !all.is_empty())
     }

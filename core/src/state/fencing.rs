@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     names::{Epoch, Name},
-    power::{PowerError, Switch},
+    power::{PowerError, Switch, attribute},
     time::{LogTime, with_drift},
 };
 
@@ -149,7 +149,7 @@ pub(super) fn end_power(
                 it.switched_off.remove(&level);
             }
             // Retries go on for ever, and must not flush the history.
-            let cause = format!("{level}: {cause}");
+            let cause = attribute(&level, &cause);
             if it.power_errors.insert(level, cause.clone()).is_none() {
                 journal.note(Kind::PowerFailed, cause);
             }

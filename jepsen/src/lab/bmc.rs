@@ -17,7 +17,10 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{Cause, Event, Host, Net, SECRETS, lock, log_file};
-use crate::{command::run, time::wait_until};
+use crate::{
+    command::run,
+    time::{now, wait_until},
+};
 
 const USER: &str = "admin";
 const PASSWORD: &str = "lab-bmc-password";
@@ -43,13 +46,15 @@ pub enum BmcMode {
 #[derive(Clone)]
 pub struct Bmc {
     host: Host,
+    spare: bool,
     mode: Arc<Mutex<BmcMode>>,
+    off_calls: Arc<Mutex<Vec<f64>>>,
 }
 
 impl Bmc {
-    pub(super) fn start(host: &Host) -> Result<Self> {
-        let bmc = Self { host: host.clone(), mode: Arc::default() };
-        let dir = format!("{}/bmc", host.home());
+    pub(super) fn start(host: &Host, spare: bool) -> Result<Self> {
+        let bmc = Self { host: host.clone(), spare, mode: Arc::default(), off_calls: Arc::default() };
+        let dir = format!("{}/{}", host.home(), if spare { "spare-bmc" } else { "bmc" });
         fs::create_dir(&dir).with_context(|| format!("{host} has a BMC already"))?;
         fs::write(format!("{SECRETS}/{PASSWORD_FILE}"), PASSWORD)?;
         fs::set_permissions(format!("{SECRETS}/{PASSWORD_FILE}"), fs::Permissions::from_mode(0o600))?;
@@ -95,7 +100,7 @@ impl Bmc {
     }
 
     pub fn address(&self) -> SocketAddr {
-        SocketAddr::new(Net::A.switch_ip(), 6230 + u16::from(self.host.number()))
+        SocketAddr::new(Net::A.switch_ip(), if self.spare { 6630 } else { 6230 } + u16::from(self.host.number()))
     }
 
     /// The entry for this BMC in a node's `fence` list.
@@ -112,8 +117,7 @@ impl Bmc {
 
     /// When it was asked to switch the host off.
     pub fn off_calls(&self) -> Vec<f64> {
-        let off = |event: &Event| matches!(event, Event::BmcCall { call } if call == "set power 0");
-        self.host.journal().find(&self.host, 0.0, off).iter().map(|record| record.at).collect()
+        lock(&self.off_calls).clone()
     }
 
     /// Talks to it with ipmitool: `bmc.ipmitool(&["power", "status"])`.
@@ -129,6 +133,7 @@ impl Bmc {
         for call in BufReader::new(requests).lines() {
             let (call, mode) = (call?, *lock(&self.mode));
             host.journal().add(host.name(), Event::BmcCall { call: call.clone() });
+            lock(&self.off_calls).extend((call == "set power 0").then(now));
             if let BmcMode::Slow(delay) = mode {
                 thread::sleep(delay);
             }

@@ -145,13 +145,17 @@ impl Journal {
 
     /// No harm: none of `hosts` was ever stopped, other than by the scenario, and no BMC was asked to stop one.
     pub fn check_unharmed<'a>(&self, hosts: impl IntoIterator<Item = &'a Host>) -> Result<()> {
+        self.check_unharmed_since(hosts, 0.0)
+    }
+
+    pub fn check_unharmed_since<'a>(&self, hosts: impl IntoIterator<Item = &'a Host>, since: f64) -> Result<()> {
         let harm = |event: &Event| match event {
             Event::Stopped { cause, .. } => !matches!(cause, Cause::PowerCut | Cause::Button),
             Event::BmcCall { call } => !["get power", "set power 1"].contains(&call.as_str()),
             Event::WatchdogExpired => true,
             _ => false,
         };
-        match hosts.into_iter().flat_map(|host| self.find(host, 0.0, harm)).next() {
+        match hosts.into_iter().flat_map(|host| self.find(host, since, harm)).next() {
             Some(Record { at, host, event }) => bail!("no harm is violated: {host} suffered {event:?} at {at:.3}"),
             None => Ok(()),
         }

@@ -122,7 +122,12 @@ impl Lab {
 
     /// Gives `host` a BMC.
     pub fn bmc(&self, host: &Host) -> Result<Bmc> {
-        Bmc::start(host)
+        Bmc::start(host, false)
+    }
+
+    /// Gives `host` another, with an address and a mode of its own, to serve as a second level.
+    pub fn spare_bmc(&self, host: &Host) -> Result<Bmc> {
+        Bmc::start(host, true)
     }
 
     /// Puts a program from this machine's PATH on the hosts' PATH. Those under /usr are there anyway.

@@ -1,6 +1,7 @@
 //! The table of scenarios. To add one, write its function and give it an entry in [`ALL`].
 
 mod controls;
+mod fencing;
 mod lab_check;
 mod lab_check_kubernetes;
 
@@ -11,6 +12,36 @@ use crate::lab::Lab;
 
 #[rustfmt::skip]
 pub const ALL: &[Scenario] = &[
+    Scenario { name: "fence-kubernetes", run: fencing::release::run, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE],
+        about: "a failed host is switched off and its pod freed, also with the leader killed at each step, and with etcd stopped" },
+    Scenario { name: "harm-coordinators", run: fencing::outages::coordinators, suite: Ci, weight: Light, needs: &[PICKET, BMC, DISK],
+        about: "coordinators that are killed, frozen, restarted or without disks reset nothing; a cut-off node still resets" },
+    Scenario { name: "small-two-nodes", run: fencing::small::two_nodes, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "two nodes and a third coordinator survive the loss of any host, with BMCs and without" },
+    Scenario { name: "small-three-nodes", run: fencing::small::three_nodes, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "three nodes that run the coordinators too survive the loss of any host, with BMCs and without" },
+    Scenario { name: "harm-nodes", run: fencing::outages::nodes, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "a lost network, a short freeze, and agents that are killed or stopped reset nothing" },
+    Scenario { name: "boot", run: fencing::boot::run, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "cold starts in any order, the boot gate, the reboot proof, and a name that is forgotten and reused" },
+    Scenario { name: "fence-power", run: fencing::proofs::power, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "a minority or a frozen leader switches nothing off, and a BMC that stays on releases nothing" },
+    Scenario { name: "maintenance", run: fencing::maintenance::run, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "observe-only, pauses, clean stops and slow reboots hold a fence for as long as they should" },
+    Scenario { name: "storms", run: fencing::storms::run, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "most nodes silent is held, a long freeze heals with no power-off, and a lost zone is fenced" },
+    Scenario { name: "fence-lease", run: fencing::proofs::lease, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "the lease proof comes after the real stop: with a dead BMC, for two cut off together, and for crashing agents" },
+    Scenario { name: "restore", run: fencing::membership::restores, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "the ways back from a lost quorum reset no armed node" },
+    Scenario { name: "unhealthy", run: fencing::unhealthy::run, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "a failing check is fenced, the majority guards hold unless forced, and a node that keeps failing is left off" },
+    Scenario { name: "fence-devices", run: fencing::devices::run, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "levels go in order, swapped and lying BMCs are caught, and the password shows nowhere" },
+    Scenario { name: "membership", run: fencing::membership::changes, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "leadership is handed over, and coordinators are wiped, added and removed" },
+    Scenario { name: "harm-clocks", run: fencing::outages::clocks, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "wall clocks that step by an hour reset nothing" },
     Scenario { name: "lab-check", run: lab_check::run, suite: Ci, weight: Light, needs: &[BMC, DISK, &["ipmitool", "busybox"]],
         about: "the lab's own hosts, networks, BMCs, watchdogs, disks and clocks do what they claim" },
     Scenario { name: "lab-check-exit", run: lab_check::stuck, suite: Ci, weight: Light, needs: &[DISK],
