@@ -112,3 +112,61 @@ fn address(text: &str) -> Result<Uri, String> {
     let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https") && plain(uri));
     uri.ok_or_else(|| "write it as HOST:PORT or https://HOST:PORT".into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KUBECONFIG: &str = "\
+clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]
+users: [{name: u, user: {token: hunter2}}]
+contexts: [{name: x, context: {cluster: c, user: u}}]
+current-context: x
+";
+
+    fn read(bytes: &[u8], extra: &[&str]) -> Result<Vec<String>, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(file.path(), bytes).unwrap();
+        let addresses = extra.iter().map(|text| address(text).unwrap()).collect();
+        let configs = Access { kubeconfig: Some(file.path().into()), addresses }.read();
+        Ok(configs.map_err(|error| format!("{error:#}"))?.iter().map(|it| it.cluster_url.to_string()).collect())
+    }
+
+    #[test]
+    fn named_addresses_come_first_and_none_twice() {
+        let found = read(KUBECONFIG.as_bytes(), &["127.0.0.1:2"]).unwrap();
+        assert_eq!(found, ["https://127.0.0.1:2/", "https://127.0.0.1:1/"]);
+        assert_eq!(read(KUBECONFIG.as_bytes(), &["https://127.0.0.1:1"]).unwrap().len(), 1);
+    }
+
+    #[test]
+    fn credentials_go_only_over_tls() {
+        for bad in ["http://127.0.0.1:2", "", "https://", "user:secret@127.0.0.1:2", "a b"] {
+            assert!(address(bad).is_err(), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn a_kubeconfig_from_windows_reads_like_a_clean_one() {
+        let text = format!("\u{feff}{}", KUBECONFIG.replace('\n', "\r\n"));
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16] {
+            assert_eq!(read(bytes, &[]).unwrap(), ["https://127.0.0.1:1/"]);
+        }
+        assert!(read(&utf16[..utf16.len() - 1], &[]).unwrap_err().contains("save the file as UTF-8"));
+    }
+
+    #[test]
+    fn a_bad_kubeconfig_is_refused_without_its_secrets() {
+        let broken = read(KUBECONFIG.replace("hunter2}}]", "hunter2}]").as_bytes(), &[]).unwrap_err();
+        assert!(broken.contains("is not a kubeconfig") && !broken.contains("hunter2"), "{broken}");
+        let unset = read(KUBECONFIG.replace("current-context: x", "").as_bytes(), &[]).unwrap_err();
+        assert!(unset.contains("use-context"), "{unset}");
+    }
+
+    #[test]
+    fn without_credentials_kubernetes_is_off() {
+        assert!(Args::default().own().unwrap().is_none());
+        assert!(Args { api_server: vec![address("127.0.0.1:2").unwrap()], ..Args::default() }.own().is_err());
+    }
+}

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client,
-    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions, Request},
 };
 use picket_core::{
     names::Name,
@@ -92,8 +92,12 @@ impl procedure::Api for Calls<'_> {
     }
 
     async fn delete_pod(&self, pod: &release::Pod, grace_seconds: u32) -> Result<(), ApiError> {
+        // `Api::delete` would parse each whole pod that comes back, twice.
+        let request = Request::new(self.pods_of(pod).resource_url());
+        let request = request.delete(&pod.name, &only(&pod.uid).grace_period(grace_seconds));
+        let request = request.map_err(|error| ApiError::Failed(error.to_string()))?;
         let _turn = self.pod_writes.acquire().await;
-        written(self.pods_of(pod).delete(&pod.name, &only(&pod.uid).grace_period(grace_seconds)).await)
+        written(self.client.request_text(request).await)
     }
 
     async fn report_pod(&self, pod: &PodView, report: Report) -> Result<(), ApiError> {

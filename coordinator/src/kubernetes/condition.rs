@@ -13,9 +13,9 @@ use tokio::sync::Semaphore;
 use super::{
     Pace, Reign,
     calls::{Calls, as_picket},
-    explain, is_stale,
+    is_stale,
     nodes::{Nodes, Seen},
-    now, views,
+    now, settle, views,
 };
 
 const FENCED: &str = "Fenced";
@@ -42,7 +42,7 @@ pub(super) async fn keep(reign: &Reign, client: &Client, nodes: &Nodes, pod_writ
     loop {
         let mut pass = Ok(());
         for (name, seen) in astray(reign, nodes) {
-            pass = pass.and(correct(reign, client, &name, &seen).await);
+            pass = pass.and(correct(reign, client, nodes, &name, &seen).await);
             pass = pass.and(lift_stale_taint(reign, client, pod_writes, &name, &seen).await);
         }
         pace.after(pass, &nodes.changed).await;
@@ -59,7 +59,7 @@ fn astray(reign: &Reign, nodes: &Nodes) -> Vec<(Name, Seen)> {
     })
 }
 
-async fn correct(reign: &Reign, client: &Client, name: &Name, seen: &Seen) -> Result<(), String> {
+async fn correct(reign: &Reign, client: &Client, nodes: &Nodes, name: &Name, seen: &Seen) -> Result<(), String> {
     let Some(wanted) = reign.confirmed(|state| change(state, name, seen)).await? else { return Ok(()) };
     let Condition { status, reason, message } = wanted;
     let mut condition =
@@ -68,12 +68,13 @@ async fn correct(reign: &Reign, client: &Client, name: &Name, seen: &Seen) -> Re
         condition["lastTransitionTime"] = json!(now());
     }
     let patch = json!({"metadata": {"resourceVersion": seen.version}, "status": {"conditions": [condition]}});
-    let nodes = Api::<Node>::all(client.clone());
-    match nodes.patch_status(name.as_str(), &as_picket(), &Patch::Strategic(patch)).await {
+    let api = Api::<Node>::all(client.clone());
+    let write = api.patch_status(name.as_str(), &as_picket(), &Patch::Strategic(patch)).await;
+    if write.as_ref().is_err_and(is_stale) {
         // The watch will bring the newer version, but wakes nobody if only that differs.
-        Err(error) if is_stale(&error) => Err(format!("{name} changed meanwhile")),
-        result => result.map(drop).map_err(explain),
+        nodes.changed.notify_one();
     }
+    settle(write)
 }
 
 /// The condition to write, if the Node has another. A node that was never condemned gets none.

@@ -212,3 +212,83 @@ fn cause(error: &kube::Error) -> String {
     }
     error.to_string()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::kubernetes::{Args, code};
+
+    /// A stand-in, since a real API server cannot be made to throttle one chosen call. It answers its first call with
+    /// `first`, and counts them.
+    async fn serve(first: StatusCode) -> (String, Arc<AtomicUsize>) {
+        let (listener, calls) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicUsize::new(0)));
+        let (address, counter) = (format!("http://{}", listener.local_addr().unwrap()), calls.clone());
+        let answer = async move || {
+            let status = if counter.fetch_add(1, Ordering::SeqCst) == 0 { first } else { StatusCode::OK };
+            (status, [(RETRY_AFTER, "2")], "{}")
+        };
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+        (address, calls)
+    }
+
+    fn write_kubeconfig(path: &std::path::Path, server: &str) {
+        let clusters = format!("clusters: [{{name: c, cluster: {{server: '{server}'}}}}]");
+        let rest = "users: [{name: u, user: {}}]\ncontexts: [{name: x, context: {cluster: c, user: u}}]";
+        std::fs::write(path, format!("{clusters}\n{rest}\ncurrent-context: x\n")).unwrap();
+    }
+
+    fn connect(server: &str, api_server: Vec<Uri>) -> (Connection, tempfile::NamedTempFile) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        write_kubeconfig(file.path(), server);
+        let args = Args { kubeconfig: Some(file.path().into()), api_server, ..Args::default() };
+        (Connection::new(args.own().unwrap().unwrap()).unwrap(), file)
+    }
+
+    async fn write(connection: &Connection) -> kube::Result<String> {
+        connection.client().request_text(Request::delete("/pod").body(Vec::new()).unwrap()).await
+    }
+
+    #[tokio::test]
+    async fn a_throttled_write_is_not_repeated_and_the_next_one_waits() {
+        let (address, calls) = serve(StatusCode::TOO_MANY_REQUESTS).await;
+        let ((connection, _file), start) = (connect(&address, Vec::new()), Instant::now());
+        assert_eq!(code(&write(&connection).await.unwrap_err()), Some(429));
+        assert_eq!(calls.load(Ordering::SeqCst), 1);
+        write(&connection).await.unwrap();
+        assert!(start.elapsed() >= Duration::from_secs(2));
+    }
+
+    #[tokio::test]
+    async fn a_call_to_a_silent_address_ends_when_another_is_found() {
+        let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let first = format!("http://{}", silent.local_addr().unwrap()).parse().unwrap();
+        let (connection, _file) = connect(&serve(StatusCode::OK).await.0, vec![first]);
+        let calls = async {
+            let error = write(&connection).await.unwrap_err().to_string();
+            assert!(error.contains("left for another address"), "{error}");
+            write(&connection).await.unwrap();
+        };
+        tokio::select! { biased; () = calls => {}, () = connection.steer() => unreachable!() }
+    }
+
+    #[tokio::test]
+    async fn a_refusal_of_the_credentials_has_the_kubeconfig_read_again() {
+        let (connection, file) = connect(&serve(StatusCode::UNAUTHORIZED).await.0, Vec::new());
+        let (rotated, calls) = serve(StatusCode::OK).await;
+        write_kubeconfig(file.path(), &rotated);
+        let until_rotated = async {
+            while calls.load(Ordering::SeqCst) == 0 {
+                write(&connection).await.ok();
+                sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::select! {
+            found = timeout(Duration::from_secs(60), until_rotated) => found.unwrap(),
+            () = connection.steer() => unreachable!(),
+        }
+    }
+}

@@ -26,14 +26,14 @@ pub async fn follow<K>(api: Api<K>, mut take: impl FnMut(Option<Event<K>>))
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let mut told = false;
+    let mut told = None;
     loop {
         let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
         let mut events = pin!(watcher::watcher(api.clone(), config));
         let error = loop {
             match events.next().await {
                 Some(Ok(event)) => {
-                    told &= !matches!(event, Event::Apply(_) | Event::InitDone);
+                    told.take_if(|_| matches!(event, Event::Apply(_) | Event::Delete(_)));
                     take(Some(event));
                 }
                 Some(Err(error)) => break error,
@@ -48,7 +48,7 @@ where
             other => (None, other.to_string()),
         };
         match code {
-            _ if std::mem::replace(&mut told, true) => {}
+            _ if told.replace(code) == Some(code) => {}
             Some(404) => tracing::info!("{} are not used until deploy/crds is installed", K::plural(&())),
             _ => tracing::warn!("cannot watch {}, and will keep trying: {why}", K::plural(&())),
         }

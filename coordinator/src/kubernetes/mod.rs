@@ -119,7 +119,7 @@ impl Pace {
 
     /// Returns when another pass is worth making: the state or `news` changed, or the last one failed.
     async fn after(&mut self, pass: Result<(), String>, news: &Notify) {
-        if let Some(why) = pass.as_ref().err().filter(|_| self.trouble.is_none()) {
+        if let Some(why) = pass.as_ref().err().filter(|why| self.trouble.as_ref() != Some(why)) {
             tracing::warn!("cannot {}, and will keep trying: {why}", self.job);
         }
         self.trouble = pass.err();

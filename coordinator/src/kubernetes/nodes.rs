@@ -119,7 +119,7 @@ impl Nodes {
     /// It never returns.
     pub async fn prove_writable(&self, reign: &Reign, client: &Client) {
         let leases = Api::<Lease>::namespaced(client.clone(), LEASE.0);
-        let mut worked = true;
+        let mut before = Ok(());
         loop {
             // The time makes it a real write: the server skips one that changes nothing.
             let spec = json!({"holderIdentity": reign.engine.name(), "renewTime": MicroTime(jiff::Timestamp::now())});
@@ -127,15 +127,16 @@ impl Nodes {
                 "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASE.1}, "spec": spec,
             }));
             let write = timeout(SLOW_WRITE, leases.patch(LEASE.1, &PatchParams::apply(MANAGER).force(), &lease)).await;
-            let write = write.map_err(|_| "it is too slow".to_owned()).and_then(|write| write.map_err(explain));
+            let write =
+                write.map_err(|_| "it is too slow".to_owned()).and_then(|write| write.map(drop).map_err(explain));
             match &write {
-                Err(why) if worked => tracing::warn!("Kubernetes takes no writes, so NotReady does not count: {why}"),
-                Ok(_) if !worked => tracing::info!("Kubernetes takes writes again"),
-                _ => {}
+                _ if write == before => {}
+                Err(why) => tracing::warn!("Kubernetes takes no writes, so NotReady does not count: {why}"),
+                Ok(()) => tracing::info!("Kubernetes takes writes again"),
             }
-            worked = write.is_ok();
             let watching = self.known().current;
-            reign.engine.sight(reign.term, Sighting::Writable(worked && watching));
+            reign.engine.sight(reign.term, Sighting::Writable(write.is_ok() && watching));
+            before = write;
             tokio::time::sleep(WRITE_EVERY).await;
         }
     }

@@ -102,3 +102,28 @@ pub fn definitions() -> [CustomResourceDefinition; 3] {
     }
     [fence, request, template]
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::BTreeSet, fs, path::Path};
+
+    use super::*;
+
+    #[test]
+    fn deploy_has_these_definitions() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/crds");
+        let cure = "run `PICKET_WRITE_CRDS=1 cargo test -p picket-coordinator --lib definitions`";
+        let mut files = BTreeSet::new();
+        for definition in definitions() {
+            let path = folder.join(format!("{}.yaml", definition.spec.names.plural));
+            let yaml = serde_saphyr::to_string(&definition).unwrap();
+            let text = format!("# Generated from coordinator/src/kubernetes/resources.rs. Do not edit.\n{yaml}");
+            if std::env::var_os("PICKET_WRITE_CRDS").is_some() {
+                fs::write(&path, &text).unwrap();
+            }
+            assert_eq!(fs::read_to_string(&path).ok(), Some(text), "{} is out of date: {cure}", path.display());
+            files.insert(path);
+        }
+        assert_eq!(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect::<BTreeSet<_>>(), files);
+    }
+}

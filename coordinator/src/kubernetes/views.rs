@@ -79,3 +79,40 @@ pub fn pod(pod: Pod) -> PodView {
         ended: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn described(metadata: Value) -> Description {
+        description(&from_value(json!({"metadata": metadata, "spec": {"providerID": "aws:///a/i-1"}})).unwrap())
+    }
+
+    #[test]
+    fn a_node_is_described_by_its_labels() {
+        let found = described(json!({"labels": {"node-role.kubernetes.io/control-plane": "", ZONE: "a"}}));
+        let (provider_id, zone) = (Some("aws:///a/i-1".into()), Some("a".into()));
+        assert_eq!(found, Description { gone: false, control_plane: true, provider_id, zone, excluded: None });
+    }
+
+    #[test]
+    fn a_node_opts_out_by_label_or_annotation() {
+        let excluded = |metadata| described(metadata).excluded;
+        assert_eq!(excluded(json!({"labels": {EXCLUDE: "true"}})).as_deref(), Some(EXCLUDE));
+        assert_eq!(excluded(json!({"annotations": {PAUSE: ""}})).as_deref(), Some(PAUSE));
+        assert_eq!(excluded(json!({"labels": {EXCLUDE: "false"}, "annotations": {PAUSE: "False"}})), None);
+    }
+
+    #[test]
+    fn a_pod_names_its_ephemeral_claims_too() {
+        let volumes = json!([
+            {"name": "a", "persistentVolumeClaim": {"claimName": "data"}},
+            {"name": "b", "ephemeral": {}},
+            {"name": "c", "emptyDir": {}},
+        ]);
+        let object = json!({"metadata": {"name": "db-0"}, "spec": {"containers": [], "volumes": volumes}});
+        assert_eq!(pod(from_value(object).unwrap()).claims, ["data", "db-0-b"]);
+    }
+}

@@ -6,6 +6,8 @@
 
 mod api;
 mod taints;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 

@@ -2,6 +2,7 @@
 
 mod controls;
 mod fencing;
+mod kubernetes;
 mod lab_check;
 mod lab_check_kubernetes;
 
@@ -52,6 +53,22 @@ pub const ALL: &[Scenario] = &[
         about: "the lab's three-host control plane survives a host, and its played Nodes follow theirs" },
     Scenario { name: "control-no-fence", run: controls::no_fence, suite: Ci, weight: Medium, needs: &[CONTROL_PLANE, KUBELETS],
         about: "a release with no fence, on real kubelets: passes only if the checker finds two writers" },
+    Scenario { name: "statefulset-failover", run: kubernetes::failover::statefulset, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],
+        about: "a host loses power: its pod and volume move, and it takes pods again when it returns" },
+    Scenario { name: "kubelet-stopped", run: kubernetes::failover::kubelet_stopped, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],
+        about: "a kubelet stops while its containers write: the host is fenced before the pod moves" },
+    Scenario { name: "etcd-down", run: kubernetes::failover::etcd_down, suite: Ci, weight: Heavy, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],
+        about: "with etcd out of quorum a hung host is fenced and rebooted, and no healthy one is reset" },
+    Scenario { name: "fast-reboot", run: kubernetes::fast_reboot::run, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],
+        about: "the fenced host boots again in the middle of each release step" },
+    Scenario { name: "delete-node", run: kubernetes::failover::delete_node, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],
+        about: "the Node is deleted, and comes back with its labels under another leader" },
+    Scenario { name: "daemonset-returns", run: kubernetes::failover::daemonset, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],
+        about: "a daemon's pod is removed from a fenced node, and starts afresh when it returns" },
+    Scenario { name: "external-remediation", run: kubernetes::remediation::run, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],
+        about: "requests as NodeHealthCheck and Cluster API make them cause one fence each" },
+    Scenario { name: "release-rules", run: kubernetes::rules::run, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE],
+        about: "110 pods, those that are spared, Nodes that go, a dead API address and a restore of etcd" },
 ];
 
 pub struct Scenario {

@@ -131,3 +131,96 @@ impl Verdict {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use picket_core::{
+        names::ClusterId,
+        state::{Condemnation, Fence, Guard, Proof},
+        time::WallTime,
+    };
+
+    use super::*;
+
+    fn state(past: Vec<Incarnation>, current: Incarnation) -> State {
+        let node = Node {
+            current,
+            past,
+            earlier_boots: Vec::new(),
+            description: Default::default(),
+            pause: None,
+            condemned_at: Vec::new(),
+            distrusted: Default::default(),
+            actions: Vec::new(),
+            settings: Default::default(),
+        };
+        State { cluster: Some(ClusterId(1)), nodes: [("a".parse().unwrap(), node)].into(), ..State::default() }
+    }
+
+    fn live(epoch: u64) -> Incarnation {
+        Incarnation { epoch: Epoch(epoch), ..Incarnation::default() }
+    }
+
+    fn released(epoch: u64, at: u64, reason: Reason) -> Incarnation {
+        let (at, proof) = (WallTime(at), Proof::Power { level: "ipmi".into() });
+        let condemnation = Some(Condemnation { reason, at, hearings: Vec::new() });
+        Incarnation { phase: Phase::Released, condemnation, fence: Some(Fence { proof, at, index: 0 }), ..live(epoch) }
+    }
+
+    fn request(epoch: Option<u64>) -> Request {
+        let bound = epoch.map(|epoch| (ClusterId(1).to_string(), Epoch(epoch)));
+        Request { node: "a".into(), bound, by: "r".into(), created: 100, withdrawn: false }
+    }
+
+    fn judged(request: &Request, state: &State) -> (Stage, Option<u64>) {
+        let verdict = request.judge(state);
+        (verdict.stage, verdict.bound.map(|(_, epoch)| epoch.0))
+    }
+
+    #[test]
+    fn a_new_request_is_about_the_running_boot() {
+        let state = state(vec![released(5, 99, Reason::Silent)], live(9));
+        assert_eq!(judged(&request(None), &state), (Stage::Asking, Some(9)));
+    }
+
+    #[test]
+    fn a_bound_request_never_reaches_a_later_boot() {
+        assert_eq!(judged(&request(Some(5)), &state(Vec::new(), live(9))), (Stage::Done, Some(5)));
+    }
+
+    #[test]
+    fn a_fence_that_came_after_the_request_answers_it() {
+        let state = state(vec![released(5, 101, Reason::Silent)], live(9));
+        assert_eq!(judged(&request(None), &state), (Stage::Done, Some(5)));
+    }
+
+    #[test]
+    fn a_request_that_lost_its_status_finds_its_fence_whatever_the_clocks_say() {
+        let state = state(vec![released(5, 1, Reason::Requested { by: "r".into() })], live(9));
+        assert_eq!(judged(&request(None), &state), (Stage::Done, Some(5)));
+    }
+
+    #[test]
+    fn withdrawing_stops_a_request_only_before_the_condemnation() {
+        let request = Request { withdrawn: true, ..request(Some(9)) };
+        assert_eq!(request.judge(&state(Vec::new(), live(9))).stage, Stage::Failed);
+        let condemned = Incarnation { phase: Phase::Condemned, ..live(9) };
+        assert_eq!(request.judge(&state(Vec::new(), condemned)).stage, Stage::Working);
+    }
+
+    #[test]
+    fn a_guard_does_not_make_the_caller_escalate() {
+        let state = state(Vec::new(), Incarnation { refused: Some(Guard::MaxUnhealthy), ..live(9) });
+        let status = request(None).judge(&state).status(&request(None), None);
+        let succeeded = status.conditions.iter().find(|it| it.type_ == SUCCEEDED).unwrap();
+        assert_eq!((succeeded.status.as_str(), succeeded.reason.as_str()), ("Unknown", "Held"));
+    }
+
+    #[test]
+    fn an_unknown_node_or_another_clusters_epoch_fails() {
+        let state = state(Vec::new(), live(9));
+        assert_eq!(Request { node: "No such".into(), ..request(None) }.judge(&state).stage, Stage::Failed);
+        let foreign = Request { bound: Some((ClusterId(2).to_string(), Epoch(9))), ..request(None) };
+        assert_eq!(foreign.judge(&state).stage, Stage::Failed);
+    }
+}

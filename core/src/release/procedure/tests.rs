@@ -1,0 +1,276 @@
+//! The races that a real API server cannot be made to show on demand. The lab's `release-rules` has the rest.
+
+use std::cell::{Cell, RefCell};
+
+use futures_util::FutureExt;
+
+use super::*;
+use crate::release::{Evidence, SavedNode};
+
+#[derive(Default)]
+struct World {
+    node: Option<NodeView>,
+    pods: Vec<PodView>,
+    attachments: Vec<String>,
+}
+
+type Meddle = Box<dyn FnMut(&mut World)>;
+
+/// It refuses a write unless the last call before it, other writes apart, was a confirmation.
+#[derive(Default)]
+struct Fake {
+    world: RefCell<World>,
+    deposed: bool,
+    confirmed: Cell<bool>,
+    /// What others do between each read and the write that follows it.
+    meddle: RefCell<Option<Meddle>>,
+}
+
+impl Fake {
+    fn new(pods: &[&str]) -> Self {
+        let node = NodeView { uid: "old".into(), ready: true, boot_id: Some("first".into()), ..NodeView::default() };
+        let world = World { node: Some(node), pods: pods.iter().map(|name| pod(name)).collect(), ..World::default() };
+        Self { world: world.into(), ..Self::default() }
+    }
+
+    fn run(&self, step: &Step) -> Result<Progress, String> {
+        run(self, &"n".parse().unwrap(), step).now_or_never().unwrap()
+    }
+
+    fn mark(&self, mode: ReleaseMode) -> Release {
+        let Ok(Progress::Marked(Marked { pods, saved, .. })) = self.run(&Step::Mark { epoch: Epoch(1), mode }) else {
+            panic!("the mark did not finish");
+        };
+        Release { evidence: Evidence::PowerOff, pods, saved }
+    }
+
+    fn read<T>(&self, look: impl FnOnce(&World) -> T) -> Result<T, ApiError> {
+        self.confirmed.set(false);
+        Ok(look(&self.world.borrow()))
+    }
+
+    fn write(&self, change: impl FnOnce(&mut World) -> Option<()>) -> Result<(), ApiError> {
+        assert!(self.confirmed.get(), "a write with no confirmation since the last read");
+        change(&mut self.world.borrow_mut()).ok_or(ApiError::Changed)
+    }
+
+    fn the_node(&self) -> NodeView {
+        self.world.borrow().node.clone().unwrap()
+    }
+
+    fn boot(&self, uid: &str) {
+        let mut world = self.world.borrow_mut();
+        let node = world.node.get_or_insert_with(|| NodeView { uid: uid.into(), ..NodeView::default() });
+        (node.ready, node.boot_id) = (true, Some("second".into()));
+    }
+
+    fn taints(&self) -> Vec<String> {
+        self.the_node().taints.iter().map(|taint| format!("{}:{}", taint.key, taint.effect)).collect()
+    }
+}
+
+impl Api for Fake {
+    async fn confirm(&self) -> Result<(), String> {
+        self.meddle.borrow_mut().iter_mut().for_each(|meddle| meddle(&mut self.world.borrow_mut()));
+        self.confirmed.set(!self.deposed);
+        if self.deposed { Err("deposed".into()) } else { Ok(()) }
+    }
+
+    async fn node(&self, _: &Name) -> Result<Option<NodeView>, ApiError> {
+        self.read(|world| world.node.clone())
+    }
+
+    async fn pods(&self, _: &Name) -> Result<Vec<PodView>, ApiError> {
+        self.read(|world| world.pods.clone())
+    }
+
+    async fn attachments(&self, _: &Name) -> Result<Vec<String>, ApiError> {
+        self.read(|world| world.attachments.clone())
+    }
+
+    async fn volume(&self, _: &str, claim: &str) -> Result<Option<String>, ApiError> {
+        self.read(|_| Some(format!("pv-{claim}")))
+    }
+
+    async fn update_node(&self, _: &Name, read: &NodeView, wanted: &NodeView) -> Result<(), ApiError> {
+        self.write(|world| {
+            let node = world.node.as_mut().filter(|node| node.version == read.version)?;
+            *node = NodeView { version: format!("{}+", read.version), ..wanted.clone() };
+            Some(())
+        })
+    }
+
+    async fn delete_node(&self, _: &Name, uid: &str) -> Result<(), ApiError> {
+        self.write(|world| world.node.take_if(|node| node.uid == uid).map(drop))
+    }
+
+    async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), ApiError> {
+        self.write(|world| {
+            world.pods.iter_mut().find(|it| it.id == *pod)?.terminating = true;
+            world.pods.retain(|it| it.id != *pod || grace_seconds > 0);
+            Some(())
+        })
+    }
+
+    async fn report_pod(&self, pod: &PodView, _: Report) -> Result<(), ApiError> {
+        self.write(|world| world.pods.iter_mut().find(|it| it.id == pod.id).map(|it| it.ready = false))
+    }
+}
+
+fn pod(name: &str) -> PodView {
+    PodView::new(Pod { namespace: "default".into(), name: name.into(), uid: name.into() }, String::new())
+}
+
+fn names(pods: &[Pod]) -> Vec<&str> {
+    pods.iter().map(|pod| pod.name.as_str()).collect()
+}
+
+fn remove(release: &Release) -> Step {
+    Step::Remove { epoch: Epoch(1), release: release.clone() }
+}
+
+fn lift(releases: &[Release]) -> Step {
+    Step::Lift { epoch: Epoch(2), boot_id: "second".into(), releases: releases.into() }
+}
+
+const EVICT: Step = Step::Evict { epoch: Epoch(1) };
+
+#[test]
+fn a_deposed_leader_writes_nothing_in_any_step() {
+    let mut fake = Fake::new(&["a"]);
+    let release = fake.mark(ReleaseMode::Taint);
+    fake.world.borrow_mut().pods.push(pod("b"));
+    fake.boot("old");
+    fake.deposed = true;
+    for step in [Step::Mark { epoch: Epoch(1), mode: ReleaseMode::Taint }, remove(&release), EVICT, lift(&[])] {
+        assert_eq!(fake.run(&step), Err("deposed".into()), "{step:?}");
+    }
+}
+
+#[test]
+fn the_mark_never_removes_a_pod_even_one_with_no_grace() {
+    let fake = Fake::new(&["a"]);
+    fake.world.borrow_mut().pods[0].grace_seconds = 0;
+    assert_eq!(names(&fake.mark(ReleaseMode::Taint).pods), ["a"]);
+    assert_eq!(fake.taints(), ["picket.dev/fenced:NoSchedule"]);
+}
+
+#[test]
+fn pods_that_keep_coming_do_not_stall_the_mark_and_only_marked_ones_are_removed() {
+    let fake = Fake::new(&["a"]);
+    let bind = |world: &mut World| world.pods.push(pod(&format!("late-{}", world.pods.len())));
+    fake.meddle.replace(Some(Box::new(bind)));
+    let release = fake.mark(ReleaseMode::Taint);
+    assert_eq!(names(&release.pods), ["a", "late-1", "late-2", "late-3"]);
+    fake.meddle.take();
+    assert_eq!(fake.run(&remove(&release)), Ok(Progress::Done));
+    assert_eq!(fake.world.borrow().pods, [pod("late-4")]);
+}
+
+#[test]
+fn a_replacement_with_the_same_name_is_not_removed() {
+    let fake = Fake::new(&["a"]);
+    let release = fake.mark(ReleaseMode::Taint);
+    fake.meddle.replace(Some(Box::new(|world| world.pods[0].id.uid = "replacement".into())));
+    assert_eq!(fake.run(&remove(&release)), Ok(Progress::Done));
+    assert_eq!(fake.world.borrow().pods.len(), 1);
+}
+
+#[test]
+fn the_boot_id_is_read_after_the_last_mark() {
+    let fake = Fake::new(&["a"]);
+    let boot_once_tainted = |world: &mut World| {
+        world.node.iter_mut().filter(|it| it.is_tainted_by_picket()).for_each(|it| it.boot_id = Some("second".into()));
+    };
+    fake.meddle.replace(Some(Box::new(boot_once_tainted)));
+    let marked = fake.run(&Step::Mark { epoch: Epoch(1), mode: ReleaseMode::Taint });
+    assert!(matches!(marked, Ok(Progress::Marked(Marked { boot_id: Some(id), .. })) if id == "second"));
+}
+
+#[test]
+fn a_conflict_keeps_the_other_writers_taint() {
+    let fake = Fake::new(&[]);
+    let taint_once = |world: &mut World| {
+        for node in world.node.iter_mut().filter(|node| node.taints.is_empty()) {
+            node.taints.push(Taint { key: "theirs".into(), effect: NO_EXECUTE.into(), ..Taint::default() });
+            node.version.push('+');
+        }
+    };
+    fake.meddle.replace(Some(Box::new(taint_once)));
+    fake.mark(ReleaseMode::Taint);
+    assert_eq!(fake.taints(), ["theirs:NoExecute", "picket.dev/fenced:NoSchedule"]);
+}
+
+#[test]
+fn a_lift_that_finds_no_taint_still_shuts_out_a_late_mark() {
+    let fake = Fake::new(&[]);
+    fake.boot("old");
+    let before = fake.the_node().version;
+    assert_eq!(fake.run(&lift(&[])), Ok(Progress::Done));
+    assert_ne!(fake.the_node().version, before);
+}
+
+#[test]
+fn the_lift_waits_for_the_new_boot_and_the_removed_pods_volumes_only() {
+    let fake = Fake::new(&["a", "stays"]);
+    let mut world = fake.world.borrow_mut();
+    (world.pods[1].mirror, world.pods[1].claims) = (true, vec!["kept".into()]);
+    world.attachments = vec!["pv-kept".into(), "pv-a".into()];
+    drop(world);
+    let releases = [fake.mark(ReleaseMode::Taint)];
+    let waits_for = |what: &str| matches!(fake.run(&lift(&releases)), Ok(Progress::Waiting(why)) if why.contains(what));
+    assert!(waits_for("new boot"));
+    fake.boot("old");
+    assert!(waits_for("default/a"));
+    fake.run(&remove(&releases[0])).and(fake.run(&EVICT)).unwrap();
+    assert_eq!(fake.taints(), ["picket.dev/fenced:NoSchedule", "node.kubernetes.io/out-of-service:NoExecute"]);
+    assert!(waits_for("pv-a"));
+    fake.world.borrow_mut().attachments.pop();
+    assert_eq!(fake.run(&lift(&releases)), Ok(Progress::Done));
+    assert!(fake.taints().is_empty());
+}
+
+#[test]
+fn a_node_is_deleted_after_its_volumes_and_its_successor_is_left_alone() {
+    let fake = Fake::new(&["a"]);
+    fake.world.borrow_mut().attachments.push("pv-a".into());
+    let release = fake.mark(ReleaseMode::DeleteNode);
+    assert!(matches!(fake.run(&remove(&release)), Ok(Progress::Waiting(_))));
+    fake.world.borrow_mut().attachments.clear();
+    assert_eq!(fake.run(&remove(&release)), Ok(Progress::Done));
+    assert_eq!(fake.world.borrow().node, None);
+
+    // A new leader runs the step again, and the machine has come back meanwhile.
+    fake.boot("new");
+    let fresh = fake.the_node();
+    fake.run(&remove(&release)).and(fake.run(&EVICT)).unwrap();
+    assert_eq!(fake.the_node(), fresh);
+}
+
+#[test]
+fn labels_come_back_before_the_node_is_ready_and_newer_ones_win() {
+    let labels = |pairs: &[(&str, &str)]| pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+    let fake = Fake::new(&[]);
+    let saved = SavedNode { uid: "older".into(), labels: labels(&[("rack", "7"), ("os", "1")]), ..Default::default() };
+    fake.world.borrow_mut().node.as_mut().unwrap().labels = labels(&[("os", "2")]);
+    let release = Release { evidence: Evidence::PowerOff, pods: Vec::new(), saved: Some(saved) };
+    assert!(matches!(fake.run(&lift(&[release])), Ok(Progress::Waiting(_))));
+    assert_eq!(fake.the_node().labels, labels(&[("rack", "7"), ("os", "2")]));
+}
+
+#[test]
+fn only_an_unlimited_toleration_of_the_eviction_spares_a_pod() {
+    let toleration = |key: &str, value: Option<&str>, effect: &str, limited| Toleration {
+        key: key.into(),
+        value: value.map(String::from),
+        effect: effect.into(),
+        limited,
+    };
+    let spared = |tolerations: &[Toleration]| PodView { tolerations: tolerations.into(), ..pod("a") }.is_spared();
+    let (everything, for_a_while) = (toleration("", None, "", false), toleration("", None, NO_EXECUTE, true));
+    assert!(spared(&[everything.clone(), for_a_while.clone()]));
+    assert!(!spared(&[for_a_while, everything]));
+    assert!(!spared(&[toleration("", None, NO_SCHEDULE, false)]));
+    assert!(!spared(&[toleration(OUT_OF_SERVICE, Some("other"), NO_EXECUTE, false)]));
+    assert!(!spared(&[toleration("node.kubernetes.io/unreachable", None, NO_EXECUTE, false)]));
+}
