@@ -1,6 +1,8 @@
 # `make test` is what CI runs. The lab needs root, so its runner goes through sudo for everyone else.
 
 CARGO ?= cargo
+# How long the open-ended scenarios of `make jepsen` go on.
+TIME = 10m
 CACHE := $(HOME)/.cache/picket
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 export PATH := $(CACHE)/venv/bin:$(CACHE)/kubernetes/bin:$(PATH):/usr/sbin:/sbin
@@ -35,7 +37,8 @@ binaries:
 	$(CARGO) build --locked --workspace --bins
 
 lab: setup binaries
-	$(AS_ROOT) $(BIN)/picket-jepsen run --suite ci
+	$(AS_ROOT) $(BIN)/picket-jepsen run --suite ci --workload jepsen/workloads/ledger.sh
 
-jepsen: setup binaries
-	$(AS_ROOT) $(BIN)/picket-jepsen run --suite all
+jepsen: setup
+	$(CARGO) build --locked --release --workspace --bins
+	$(AS_ROOT) $(BIN)/../release/picket-jepsen run --suite all --time $(TIME)

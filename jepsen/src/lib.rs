@@ -33,8 +33,10 @@
 //! | BMCs, watchdogs, bad disks | [`lab::Bmc`], [`lab::Watchdog`], [`lab::Disk`] |
 //! | what really happened | [`lab::Journal`], [`volume::Volume`] |
 //! | Picket itself | [`site::Site`] |
+//! | a history, the four checkers and a report | [`chaos::trial`] |
 //! | Kubernetes | [`kubernetes::Kubernetes`] |
 
+pub mod chaos;
 pub mod command;
 pub mod kubernetes;
 pub mod lab;

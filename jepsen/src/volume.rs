@@ -7,7 +7,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     fs::{self, File},
-    io::Write as _,
+    io::{Read, Seek, SeekFrom, Write as _},
     path::Path,
     thread,
 };
@@ -142,7 +142,17 @@ impl Volume {
         }
     }
 
-    fn lines(&self) -> Result<Vec<Write>> {
+    /// Who wrote last.
+    pub fn last_writer(&self) -> Result<Option<String>> {
+        let (mut file, mut tail) = (File::open(self.file())?, String::new());
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(512)))?;
+        file.read_to_string(&mut tail)?;
+        // What follows the last newline may be landing right now.
+        Ok(tail.rsplit('\n').nth(1).and_then(Write::parse).filter(|line| !line.grant).map(|line| line.writer))
+    }
+
+    /// Writes and grants, in the order of landing.
+    pub fn lines(&self) -> Result<Vec<Write>> {
         let text = fs::read_to_string(self.file())?;
         // The last line may be landing right now.
         let whole = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));

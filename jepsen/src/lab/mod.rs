@@ -31,7 +31,7 @@ pub use self::{
     service::{Service, Unit},
     watchdog::{Watchdog, WatchdogModel},
 };
-use crate::command::on_path;
+use crate::{chaos::Choices, command::on_path};
 
 pub const ROOT: &str = "/run/lab";
 /// First on every host's PATH. It holds Picket's programs, and those brought in by [`Lab::import`].
@@ -52,6 +52,7 @@ pub struct Lab(Arc<Inner>);
 struct Inner {
     seed: u64,
     time: Option<Duration>,
+    choices: Choices,
     cgroup: String,
     journal: Journal,
     network: Network,
@@ -59,11 +60,19 @@ struct Inner {
 }
 
 impl Lab {
-    pub(crate) fn new(seed: u64, time: Option<Duration>, cgroup: &str) -> Result<Self> {
+    pub(crate) fn new(seed: u64, time: Option<Duration>, choices: Choices, cgroup: &str) -> Result<Self> {
         fs::create_dir_all(SECRETS)?;
         let journal = Journal::create()?;
         let network = Network::create(journal.clone())?;
-        Ok(Self(Arc::new(Inner { seed, time, cgroup: cgroup.into(), journal, network, hosts: Mutex::default() })))
+        Ok(Self(Arc::new(Inner {
+            seed,
+            time,
+            choices,
+            cgroup: cgroup.into(),
+            journal,
+            network,
+            hosts: Mutex::default(),
+        })))
     }
 
     pub fn seed(&self) -> u64 {
@@ -78,6 +87,11 @@ impl Lab {
     /// What `--time` asked for.
     pub fn time(&self) -> Option<Duration> {
         self.0.time
+    }
+
+    /// What `--nemesis` and `--workload` asked for.
+    pub fn choices(&self) -> &Choices {
+        &self.0.choices
     }
 
     pub fn journal(&self) -> &Journal {

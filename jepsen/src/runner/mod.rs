@@ -17,6 +17,7 @@ use serde_json::json;
 
 pub use self::supervisor::{Job, play, supervise};
 use crate::{
+    chaos::Choices,
     command::on_path,
     lab::cgroup,
     scenarios::{self, Scenario, Suite, Weight},
@@ -52,6 +53,8 @@ pub struct RunOptions {
     /// How long open-ended scenarios go on, such as 90s or 2h
     #[arg(long, env = "PICKET_TIME", value_parser = parse_duration)]
     time: Option<Duration>,
+    #[command(flatten)]
+    choices: Choices,
     /// Where to keep logs, in a folder for each scenario [default: a new temporary folder]
     #[arg(long, env = "PICKET_LAB_OUT", value_name = "DIR")]
     out: Option<PathBuf>,
@@ -109,7 +112,14 @@ pub fn run(options: &RunOptions) -> Result<bool> {
         if let Some(next) = waiting.iter().position(|scenario| slots(scenario) <= free) {
             let scenario = waiting.remove(next);
             let (out, bin_dir) = (out.join(scenario.name), bin_dir.clone());
-            let job = Job { scenario: scenario.name.into(), seed, time: options.time, out, bin_dir };
+            let job = Job {
+                scenario: scenario.name.into(),
+                seed,
+                time: options.time,
+                out,
+                bin_dir,
+                choices: options.choices.clone(),
+            };
             match start(&program, scenario, &job) {
                 Ok(child) => running.push(Running { scenario, job, child, since: Instant::now() }),
                 Err(error) => report.add(&job, Duration::ZERO, Err(error)),
@@ -222,6 +232,7 @@ impl Report {
     fn add(&mut self, job: &Job, took: Duration, verdict: Result<()>) {
         let (name, seed, took) = (&job.scenario, job.seed, took.as_secs_f64());
         let error = verdict.err().map(|error| format!("{error:#}"));
+        let page = Some(job.out.join("report.html")).filter(|page| page.exists());
         *if error.is_none() { &mut self.passed } else { &mut self.failed } += 1;
         match (self.format, error) {
             (Format::Json, error) => {
@@ -233,8 +244,11 @@ impl Report {
                 let time = job.time.map(|time| format!(" --time {}s", time.as_secs())).unwrap_or_default();
                 println!("FAILED  {name} ({took:.0} s): {error}");
                 println!("        logs:  {}", job.out.display());
-                println!("        again: picket-jepsen run {name} --seed {seed}{time}");
+                println!("        again: picket-jepsen run {name} --seed {seed}{time}{}", job.choices.flags());
             }
+        }
+        if let Some(page) = page.filter(|_| self.format == Format::Text) {
+            println!("        report: {}", page.display());
         }
     }
 }

@@ -21,6 +21,7 @@ use rustix::{
 };
 
 use crate::{
+    chaos::{Choices, workload},
     lab::{self, BIN, LOGS, Lab, ROOT, cgroup::Claim},
     scenarios,
     time::parse_duration,
@@ -37,6 +38,8 @@ pub struct Job {
     pub bin_dir: PathBuf,
     #[arg(value_parser = parse_duration)]
     pub time: Option<Duration>,
+    #[command(flatten)]
+    pub choices: Choices,
 }
 
 impl Job {
@@ -44,6 +47,7 @@ impl Job {
         let mut args: Vec<OsString> = vec![(&self.scenario).into(), self.seed.to_string().into()];
         args.extend([(&self.out).into(), (&self.bin_dir).into()]);
         args.extend(self.time.map(|time| format!("{}s", time.as_secs()).into()));
+        args.extend(self.choices.args());
         args
     }
 }
@@ -102,6 +106,7 @@ fn lay_out(job: &Job) -> Result<()> {
     mount_change(ROOT, MountPropagationFlags::SHARED)?;
     mount_bind(&job.out, LOGS)?;
     lab::offer(&program, "picket-jepsen")?;
+    job.choices.workload.iter().try_for_each(|program| lab::offer(program, workload::PROGRAM))?;
     for name in ["picket", "picket-agent"] {
         if job.bin_dir.join(name).is_file() {
             lab::offer(&job.bin_dir.join(name), name)?;
@@ -116,7 +121,7 @@ pub fn play(job: &Job) -> Result<()> {
     let supervised = getppid() == Some(Pid::INIT) && !cgroup.is_empty() && Path::new(BIN).is_dir();
     ensure!(supervised, "this is a part of `picket-jepsen run`; use that");
     println!("cgroup {cgroup}");
-    let lab = Lab::new(job.seed, job.time, &cgroup)?;
+    let lab = Lab::new(job.seed, job.time, job.choices.clone(), &cgroup)?;
     (scenarios::find(&job.scenario)?.run)(&lab)?;
     lab.journal().check_lab()
 }

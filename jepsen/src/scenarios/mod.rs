@@ -1,5 +1,6 @@
 //! The table of scenarios. To add one, write its function and give it an entry in [`ALL`].
 
+mod chaos;
 mod controls;
 mod fencing;
 mod kubernetes;
@@ -51,6 +52,16 @@ pub const ALL: &[Scenario] = &[
         about: "the lab's kubelets wait for their gate, and their pods stop with their host and not with them" },
     Scenario { name: "lab-check-kubernetes", run: lab_check_kubernetes::control_plane, suite: All, weight: Heavy, needs: &[CONTROL_PLANE],
         about: "the lab's three-host control plane survives a host, and its played Nodes follow theirs" },
+    Scenario { name: "mixed", run: chaos::mixed, suite: Ci, weight: Medium, needs: &[PICKET, BMC, DISK],
+        about: "random faults for --time, judged by all four promises; fails if nothing was fenced" },
+    Scenario { name: "coordinators-down", run: chaos::coordinators_down, suite: All, weight: Light, needs: &[PICKET, BMC],
+        about: "with every coordinator down only a node that is cut off resets, and it is released afterwards" },
+    Scenario { name: "stalled-leader", run: chaos::stalled_leader, suite: All, weight: Light, needs: &[PICKET, BMC],
+        about: "a leader that is paused mid-fence, and woken after the node is back, harms nothing" },
+    Scenario { name: "control-dead-watchdog", run: chaos::dead_watchdog, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "a watchdog that never fires: passes only if the checker finds two writers" },
+    Scenario { name: "control-timer", run: chaos::timer, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "a release with no fence, and no Kubernetes: passes only if the checkers find it, and two writers" },
     Scenario { name: "control-no-fence", run: controls::no_fence, suite: Ci, weight: Medium, needs: &[CONTROL_PLANE, KUBELETS],
         about: "a release with no fence, on real kubelets: passes only if the checker finds two writers" },
     Scenario { name: "statefulset-failover", run: kubernetes::failover::statefulset, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],

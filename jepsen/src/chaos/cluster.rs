@@ -1,0 +1,93 @@
+//! The cluster under test: three coordinators, and five nodes that between them have every automatic proof.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Map, json};
+
+use crate::{
+    lab::{Bmc, Host, Lab},
+    site::{Site, SitePlan, node_in},
+    time::{secs, wait_within},
+};
+
+pub const COORDINATORS: [&str; 3] = ["c1", "c2", "c3"];
+pub const NODES: [&str; 5] = ["n1", "n2", "n3", "n4", "n5"];
+/// The first so many nodes have a BMC. All but the first are armed.
+pub const WITH_BMC: usize = 3;
+
+// In seconds. Shorter than the defaults, so that a run holds more fences, and each has less slack.
+pub const LEASE: u64 = 3;
+pub const WATCHDOG: u64 = 2;
+pub const POWER_TIMEOUT: u64 = 8;
+const SILENCE: u64 = 3;
+const START_GRACE: u64 = 8;
+const BOOT_DELAY: Duration = secs(2);
+const TO_RECOVER: Duration = secs(120);
+
+pub struct Cluster {
+    pub lab: Lab,
+    pub site: Site,
+    pub coordinators: [Host; 3],
+    pub nodes: [Host; 5],
+    pub bmcs: Vec<Bmc>,
+}
+
+/// Costly things that only some faults need.
+#[derive(Clone, Copy, Default)]
+pub struct Fittings {
+    pub fake_clocks: bool,
+    pub small_disks: bool,
+}
+
+impl Cluster {
+    pub(super) fn start(lab: &Lab, fittings: Fittings) -> Result<Self> {
+        let (coordinators, nodes) = (lab.hosts(COORDINATORS)?, lab.hosts(NODES)?);
+        if fittings.fake_clocks {
+            coordinators.iter().chain(&nodes).try_for_each(Host::use_fake_clock)?;
+        }
+        let bmcs = nodes[..WITH_BMC].iter().map(|node| lab.bmc(node)).collect::<Result<Vec<_>>>()?;
+        let mut listed = Map::new();
+        for (number, node) in nodes.iter().enumerate() {
+            node.set_boot_delay(BOOT_DELAY);
+            let mut levels: Vec<_> = bmcs.get(number).map(Bmc::level).into_iter().collect();
+            levels.iter_mut().for_each(|level| level["timeout"] = format!("{POWER_TIMEOUT}s").into());
+            let watchdog = if number == 0 { "off" } else { "lease" };
+            listed.insert(node.to_string(), json!({"watchdog": watchdog, "fence": levels}));
+        }
+        let plan = SitePlan { small_disks: fittings.small_disks, ..SitePlan::new(&coordinators, &nodes) };
+        let site = Site::start(lab, plan)?;
+        let [lease, watchdog, silence, grace] = [LEASE, WATCHDOG, SILENCE, START_GRACE].map(|it| format!("{it}s"));
+        site.apply(&json!({
+            "timing": {"lease": lease, "watchdog": watchdog, "silence": silence, "startGrace": grace},
+            "guards": {"maxPerHour": 3600},
+            "nodes": listed,
+        }))?;
+        let cluster = Self { lab: lab.clone(), site, coordinators, nodes, bmcs };
+        cluster.wait_until_well()?;
+        Ok(cluster)
+    }
+
+    /// Waits for three voters, a full panel, and every node's present boot to be admitted with all its proofs.
+    pub(super) fn wait_until_well(&self) -> Result<()> {
+        wait_within(TO_RECOVER, "the cluster to be well", || {
+            let status = self.site.status()?;
+            let members = status["coordinators"].as_array().context("status lists no coordinators")?;
+            let voters = members.iter().filter(|it| it["voter"] == true && it["answering"] == true).count();
+            ensure!(voters == COORDINATORS.len(), "the coordinators are {}", status["coordinators"]);
+            for (number, host) in self.nodes.iter().enumerate() {
+                let node = node_in(&status, host.name()).with_context(|| format!("{host} is not admitted"))?;
+                let proofs = [("power", number < WITH_BMC), ("lease", number > 0)];
+                let proofs: Vec<_> = proofs.iter().filter(|(_, has)| *has).map(|(proof, _)| proof).collect();
+                let well = node["state"] == "admitted"
+                    && node["bootId"].as_str() == host.boot_id().as_deref()
+                    && node["suspect"] == false
+                    && node["settled"] == true
+                    && node["witness"] == true
+                    && node["proofs"] == json!(proofs);
+                ensure!(well, "{host} is {node}");
+            }
+            Ok(Some(()))
+        })
+    }
+}
