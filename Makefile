@@ -6,13 +6,13 @@ TIME = 10m
 CACHE := $(HOME)/.cache/picket
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 export PATH := $(CACHE)/venv/bin:$(CACHE)/kubernetes/bin:$(PATH):/usr/sbin:/sbin
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)")
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)" "HOME=$(HOME)")
 
 # Every file that is checked in or about to be, and the shell scripts among them, whatever they are called.
 FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard))
 SHELL_FILES = $(sort $(filter %.sh,$(FILES)) $(shell awk 'FNR == 1 { if (/^.!.*[\/ ](ba|da)?sh( |$$)/) print FILENAME; nextfile }' $(FILES) </dev/null))
 
-.PHONY: test setup lint unit sim binaries lab jepsen
+.PHONY: test setup lint unit sim binaries lab jepsen packages
 .NOTPARALLEL:
 
 test: setup lint unit sim lab
@@ -40,5 +40,11 @@ lab: setup binaries
 	$(AS_ROOT) $(BIN)/picket-jepsen run --suite ci --workload jepsen/workloads/ledger.sh
 
 jepsen: setup
+	.ci/setup-guests
 	$(CARGO) build --locked --release --workspace --bins
 	$(AS_ROOT) $(BIN)/../release/picket-jepsen run --suite all --time $(TIME)
+
+# `make packages FROM=DIR` packs the programs in DIR, and builds none.
+packages:
+	$(if $(FROM),,$(CARGO) build --locked --release -p picket -p picket-agent)
+	deploy/packages/build $(or $(FROM),$(BIN:/debug=/release)) $(BIN:/debug=/packages) $(FORMATS)

@@ -35,12 +35,14 @@
 //! | Picket itself | [`site::Site`] |
 //! | a history, the four checkers and a report | [`chaos::trial`] |
 //! | Kubernetes | [`kubernetes::Kubernetes`] |
+//! | real kernels | [`qemu::Guest`] |
 
 pub mod chaos;
 pub mod command;
 pub mod kubernetes;
 pub mod lab;
 pub mod probe;
+pub mod qemu;
 pub mod runner;
 pub mod scenarios;
 pub mod site;

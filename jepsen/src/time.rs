@@ -17,6 +17,12 @@ pub fn now() -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
+/// A recent time in seconds since 1970, on the clock of [`now`].
+pub fn from_wall(seconds: f64) -> f64 {
+    let wall = clock_gettime(ClockId::Realtime);
+    now() - (wall.tv_sec as f64 + wall.tv_nsec as f64 / 1e9 - seconds)
+}
+
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }

@@ -65,8 +65,12 @@ pub struct Args {
     pub(crate) log: Targets,
 }
 
-#[derive(Clone, Copy, clap::Subcommand)]
+#[derive(Clone, clap::Subcommand)]
 pub enum Command {
     /// The boot gate: wait until this boot may start its kubelet, or until the gate timeout
     Gate,
+    /// Exit 0 only if the agent has stopped, and left no watchdog running: it may then be removed
+    Disarmed,
+    /// Let the watchdog reset this machine, and time that against what a lease proof assumes
+    SelfTest(crate::self_test::Args),
 }

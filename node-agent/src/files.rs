@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File},
     io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::Path,
 };
 
@@ -60,6 +60,26 @@ pub fn replace_durably(path: &Path, content: &impl Serialize) -> io::Result<()> 
     fs::rename(&new, path)?;
     // The folder itself may be new.
     std::path::absolute(path)?.ancestors().skip(1).take(2).try_for_each(|dir| File::open(dir)?.sync_all())
+}
+
+/// A small file that is overwritten in place, so that one write to the disk makes each change outlive a power cut.
+pub struct Sector(File);
+
+impl Sector {
+    const SIZE: usize = 512;
+
+    pub fn create(path: &Path, content: &impl Serialize) -> io::Result<Self> {
+        replace_durably(path, content)?;
+        let sector = Self(File::options().write(true).open(path)?);
+        sector.overwrite(content).map(|()| sector)
+    }
+
+    pub fn overwrite(&self, content: &impl Serialize) -> io::Result<()> {
+        let mut bytes = serde_json::to_vec(&Versioned { version: VERSION, content })?;
+        bytes.resize(bytes.len().next_multiple_of(Self::SIZE), b' ');
+        self.0.write_all_at(&bytes, 0)?;
+        self.0.sync_data()
+    }
 }
 
 fn write(path: &Path, content: &impl Serialize) -> io::Result<File> {

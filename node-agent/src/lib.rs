@@ -15,6 +15,7 @@ mod metrics;
 mod narrator;
 mod node;
 mod output;
+mod self_test;
 mod service;
 mod survival;
 mod sys;
@@ -29,16 +30,22 @@ pub use self::{
     output::{LogFormat, Logs, start_logging},
 };
 
-/// Runs the agent until it has stopped cleanly, or the boot gate until it opens.
+/// Runs the agent until it has stopped cleanly, or one of its commands.
 pub fn run(args: Args) -> Result<()> {
     let _logs = output::start_logging(args.log_format, args.log.clone())?;
     if let Some(args::Command::Gate) = args.command {
         gate::wait(&args.run_dir, &args.state_dir, &machine::boot_id()?);
         return Ok(());
     }
+    if let Some(args::Command::Disarmed) = args.command {
+        return memory::check_disarmed(&args.run_dir);
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(STACK).build();
     let runtime = runtime.context("cannot start the runtime")?;
-    let outcome = runtime.block_on(service::run(args));
+    let outcome = match args.command.clone() {
+        Some(args::Command::SelfTest(test)) => runtime.block_on(self_test::run(test, &args.run_dir, &args.state_dir)),
+        _ => runtime.block_on(service::run(args)),
+    };
     // A name lookup may hang for ever.
     runtime.shutdown_background();
     outcome

@@ -10,12 +10,14 @@ use anyhow::{Context, Result, bail};
 use picket_core::{
     agent::Memory,
     names::{Name, Nonce},
+    terms::Mode,
 };
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use crate::files;
+use crate::{files, machine};
 
+const FILE: &str = "memory.json";
 /// An agent that was just killed may not have let go yet.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -43,24 +45,53 @@ pub struct Store {
     _lock: File,
 }
 
+fn lock(dir: &Path) -> Result<File> {
+    let lock = files::make_folder(dir)
+        .and_then(|()| File::options().append(true).create(true).open(dir.join("agent.lock")))
+        .with_context(|| format!("cannot write in {}: run as root, or pass another --run-dir", dir.display()))?;
+    let since = Instant::now();
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(lock),
+            Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", dir.display()),
+            Err(_) if since.elapsed() < LOCK_PATIENCE => std::thread::sleep(Duration::from_millis(10)),
+            Err(_) => bail!("another agent is using {}: stop it first, with SIGTERM", dir.display()),
+        }
+    }
+}
+
+/// Keeps agents from starting while the file is open, and gives what this boot's last one left. It refuses unless that
+/// one stopped cleanly: to touch the device of an armed incarnation could make it outlive a lease proof.
+pub fn take_over(dir: &Path) -> Result<(File, Option<Memory>)> {
+    let lock = lock(dir).context("the agent may be running; with no quorum it cannot disarm, and does not stop")?;
+    let path = dir.join(FILE);
+    let found =
+        files::read::<Stamped<Owner, Memory>>(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let boot_id = machine::boot_id()?;
+    let memory = found.filter(|found| found.owner.boot_id == boot_id).map(|found| found.memory);
+    if memory.as_ref().is_some_and(|memory| memory.mode() != Mode::Off) {
+        bail!("the agent did not stop cleanly, and its watchdog runs on: start it again at once");
+    }
+    Ok((lock, memory))
+}
+
+pub fn check_disarmed(dir: &Path) -> Result<()> {
+    if take_over(dir)?.1.is_some_and(|memory| memory.watchdog_may_run()) {
+        bail!(
+            "the watchdog cannot be stopped (nowayout), so it needs the agent until this boot ends: set \
+             `watchdog: off` for this node in the spec, and reboot"
+        );
+    }
+    Ok(())
+}
+
 impl Store {
     pub fn open(dir: &Path, owner: Owner) -> Result<(Self, Memory)> {
-        let lock = files::make_folder(dir)
-            .and_then(|()| File::options().append(true).create(true).open(dir.join("agent.lock")))
-            .with_context(|| format!("cannot write in {}: run as root, or pass another --run-dir", dir.display()))?;
-        let since = Instant::now();
-        loop {
-            match lock.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", dir.display()),
-                Err(_) if since.elapsed() < LOCK_PATIENCE => std::thread::sleep(Duration::from_millis(10)),
-                Err(_) => bail!("another agent is using {}: stop it first, with SIGTERM", dir.display()),
-            }
-        }
+        let lock = lock(dir)?;
         if !files::is_in_memory(dir) {
             warn!("{} is not on a tmpfs, so a stalled disk can stop heartbeats: use a folder in /run", dir.display());
         }
-        let path = dir.join("memory.json");
+        let path = dir.join(FILE);
         let stored = match files::read::<Stamped<Owner, Memory>>(&path) {
             Ok(Some(found)) if found.owner == owner => Some(found.memory),
             Ok(Some(_)) => {

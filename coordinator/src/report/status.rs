@@ -25,6 +25,9 @@ pub struct Status {
     pub cluster: Name,
     pub leader: Option<Name>,
     pub answered_by: Name,
+    /// The Raft term that it is in.
+    #[serde(default)]
+    pub term: u64,
     /// No quorum confirmed this. It is one coordinator's copy, and may be out of date.
     pub stale: bool,
     pub kubernetes: bool,
@@ -167,6 +170,7 @@ pub(super) fn findings(standing: &Standing) -> Findings {
 /// `confirmed` says that a ReadIndex has just passed.
 pub fn status(engine: &Engine, standing: &Standing, confirmed: bool) -> Status {
     let (raft, findings) = (engine.raft().watch().borrow().clone(), findings(standing));
+    let term = engine.raft().progress().term;
     engine.read(|me, leader| {
         let (state, now) = (&me.state, clock::now());
         let view = Viewpoint { me, leader, findings: &findings, now };
@@ -188,6 +192,7 @@ pub fn status(engine: &Engine, standing: &Standing, confirmed: bool) -> Status {
             cluster: engine.credentials().identity().cluster.clone(),
             leader: confirmed.then(|| engine.name().clone()),
             answered_by: engine.name().clone(),
+            term,
             stale: !confirmed,
             kubernetes: engine.has_kubernetes(),
             observe_only: state.spec.observe_only,

@@ -28,7 +28,7 @@ pub enum Call {
     Pet,
     /// The magic close.
     Disarm,
-    /// `reboot(2)`, without sync.
+    /// At once: no sync, and no shutdown of devices.
     Reset,
 }
 

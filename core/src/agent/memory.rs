@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{grantor::Revocations, message::Assignment, names::Nonce, terms::Terms, time::Instant};
+use crate::{grantor::Revocations, message::Assignment, names::Nonce, terms::{Mode, Terms}, time::Instant};
 
 /// Store it whenever it changes, *before* sending anything or giving the keeper new orders. It is valid only in the
 /// boot that wrote it.
@@ -39,5 +39,13 @@ impl Memory {
             revocations: Revocations::default(),
             may_witness: false,
         }
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.terms.mode
+    }
+
+    pub fn watchdog_may_run(&self) -> bool {
+        self.watchdog_may_run
     }
 }

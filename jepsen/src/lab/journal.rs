@@ -89,7 +89,7 @@ impl Journal {
         self.add_at(now(), host, event);
     }
 
-    pub(super) fn add_at(&self, at: f64, host: &str, event: Event) {
+    pub(crate) fn add_at(&self, at: f64, host: &str, event: Event) {
         let record = Record { at, host: host.into(), event };
         let (records, file) = &mut *lock(&self.0);
         if !matches!(&record.event, Event::BmcCall { call } if call == "get power") {

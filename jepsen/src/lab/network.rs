@@ -198,6 +198,13 @@ impl Network {
         Ok(())
     }
 
+    /// Gives a guest the port of `host` on [`Net::A`], and returns the name of its tap device.
+    pub(crate) fn plug_tap(&self, host: &Host) -> Result<String> {
+        let port = Net::A.port(host.number());
+        feed("ip", &["-batch", "-"], &format!("tuntap add {port} mode tap\nlink set {port} master br0 up\n"))?;
+        Ok(port)
+    }
+
     pub(super) fn unplug(&self, number: u8) -> Result<()> {
         let batch: String = Net::BOTH.iter().map(|net| format!("link del {}\n", net.port(number))).collect();
         feed("ip", &["-batch", "-"], &batch)?;

@@ -6,6 +6,10 @@ mod fencing;
 mod kubernetes;
 mod lab_check;
 mod lab_check_kubernetes;
+mod qemu_power_cut;
+mod qemu_self_test;
+mod qemu_watchdog;
+mod systemd_gate;
 
 use anyhow::{Context, Result};
 
@@ -80,6 +84,12 @@ pub const ALL: &[Scenario] = &[
         about: "requests as NodeHealthCheck and Cluster API make them cause one fence each" },
     Scenario { name: "release-rules", run: kubernetes::rules::run, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE],
         about: "110 pods, those that are spared, Nodes that go, a dead API address and a restore of etcd" },
+    Scenario { name: "qemu-watchdog", run: qemu_watchdog::run, suite: All, weight: Heavy, needs: &[PICKET, GUESTS],
+        about: "on real watchdog drivers a failed guest stops before its proof, and a clean stop resets nothing" },
+    Scenario { name: "qemu-power-cut", run: qemu_power_cut::run, suite: All, weight: Heavy, needs: &[PICKET, GUESTS],
+        about: "a coordinator's guest loses power again and again, and no acknowledged entry or vote is lost" },
+    Scenario { name: "systemd-gate", run: systemd_gate::run, suite: All, weight: Heavy, needs: &[PICKET, GUESTS, &["dpkg-deb"]],
+        about: "the .deb under real systemd: the gate holds the kubelet, and reboot, upgrade and removal reset nothing" },
 ];
 
 pub struct Scenario {
@@ -120,6 +130,7 @@ pub mod needs {
     pub const PICKET: &[&str] = &["picket", "picket-agent"];
     pub const BMC: &[&str] = &["ipmi_sim"];
     pub const DISK: &[&str] = &["mkfs.ext4", "fsfreeze"];
+    pub const GUESTS: &[&str] = &["qemu-system-x86_64", "busybox", "cpio", "mkfs.ext4", "modprobe", "strip"];
     pub const CONTROL_PLANE: &[&str] =
         &["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
     pub const KUBELETS: &[&str] = &["kubelet", "containerd", "ctr", "runc", "busybox"];

@@ -7,10 +7,7 @@ use std::{
     path::Path,
 };
 
-use rustix::{
-    fs::{major, minor},
-    system::{RebootCommand, reboot},
-};
+use rustix::fs::{major, minor};
 
 use super::{Device, Found, sysfs};
 use crate::sys::{self, Request};
@@ -76,7 +73,9 @@ impl Device for Linux {
         }
     }
 
+    /// Not `reboot(2)`. That has most drivers stop their timer, and then shuts each device down, which can wait for ever
+    /// on a disk that is cut off, while every process runs on. If this fails, the timer is still running.
     fn reset(&mut self) -> io::Result<()> {
-        Ok(reboot(RebootCommand::Restart)?)
+        File::options().write(true).open("/proc/sysrq-trigger")?.write_all(b"b")
     }
 }

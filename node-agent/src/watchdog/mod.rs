@@ -1,5 +1,6 @@
 //! The watchdog: which device to use, what it is like, and the thread that keeps it.
 
+mod countdown;
 mod keeper;
 mod linux;
 mod simulated;

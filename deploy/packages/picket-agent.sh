@@ -1,0 +1,31 @@
+# shellcheck shell=sh
+# What installing, upgrading and removing picket-agent do, in every kind of package. None of it may reset the machine.
+
+under_systemd() { [ -d /run/systemd/system ] && [ -z "${DPKG_ROOT:-}" ]; }
+
+after_install() {
+  under_systemd || return 0
+  systemctl daemon-reload
+  # The old agent exits only once it is disarmed. With no quorum that takes long, and it runs on meanwhile.
+  systemctl try-restart --no-block picket-agent.service
+}
+
+before_removal() {
+  under_systemd || return 0
+  before=$(systemctl is-active picket-agent.service) || true
+  timeout "${PICKET_STOP_SECONDS:-60}" systemctl stop picket-agent.service || true
+  if ! /usr/bin/picket-agent disarmed; then
+    # A stop cannot be taken back, but a start can wait behind it.
+    case $before in inactive | failed) ;; *) systemctl start --no-block picket-agent.service ;; esac
+    echo "picket-agent stays installed, since removing it now would reset this machine." >&2
+    exit 1
+  fi
+  systemctl disable picket-agent.service
+  if [ -e /run/picket/memory.json ]; then
+    echo "Now run \`picket forget NODE\` for this node, or the coordinators will fence it when its stopGrace ends." >&2
+  fi
+}
+
+after_removal() {
+  if under_systemd; then systemctl daemon-reload; fi
+}

@@ -1,0 +1,241 @@
+//! The .deb packages under real systemd, with a real watchdog, handled as docs/install-hosts.md says.
+//!
+//! The guest runs the agent and one of two coordinators. A quorum needs both, so a disarm at shutdown needs the guest's
+//! network and its coordinator. A lease needs only one, so the quorum can be taken away without a reset.
+
+use crate::{
+    command::run as run_program,
+    lab::{BIN, ROOT},
+    prelude::*,
+    qemu::{Drive, Guest, I6300ESB, Machine, Tree},
+};
+
+const NODE: &str = "guest";
+const BUILD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/packages/build");
+/// Starting the agent under emulation takes seconds.
+const TIMEOUT: u64 = 20;
+const LONG_GATE: u64 = 900;
+const SHORT_GATE: u64 = 30;
+/// The gate is an ordering between units, whatever they run.
+const KUBELET: &str = "[Service]\nExecStart=sleep infinity\n";
+const OTHER_KUBELETS: [&str; 4] = ["k3s", "k3s-agent", "rke2-server", "rke2-agent"];
+
+pub fn run(lab: &Lab) -> Result<()> {
+    let mut node = Node::new(lab)?;
+    node.install()?;
+    node.crash_the_agent()?;
+    node.upgrade()?;
+    node.refuse_removal()?;
+    node.wait_at_the_gate()?;
+    node.time_out_at_the_gate()?;
+    node.remove()?;
+    node.guest.power_cut()
+}
+
+struct Node {
+    lab: Lab,
+    site: Site,
+    /// The coordinator that is not in the guest.
+    other: Unit,
+    guest: Guest,
+    machine: Machine,
+    epoch: u64,
+}
+
+impl Node {
+    fn new(lab: &Lab) -> Result<Self> {
+        let (outside, guest) = (lab.host("c1")?, Guest::new(lab, NODE)?);
+        let site = Site::install(lab, SitePlan::new([&outside, guest.host()], [guest.host()]))?;
+        let root = Tree::debian(&guest.address())?;
+        for version in ["1.0.0", "1.0.1"] {
+            let (out, setting) = (format!("{ROOT}/packages/{version}"), format!("VERSION={version}"));
+            run_program("env", &[&setting, "DPKG_DEB_COMPRESSOR_TYPE=none", BUILD, BIN, &out, "deb"])?;
+            root.copy(&out, &format!("/root/{version}"))?;
+        }
+        root.copy(&Site::bundle(NODE), "/root/agent")?;
+        root.copy(&Site::bundle(&Site::coordinator_name(guest.host())), "/root/coordinator")?;
+        root.add_service("kubelet", KUBELET)?;
+        for name in OTHER_KUBELETS {
+            root.write(&format!("/etc/systemd/system/{name}.service"), KUBELET)?;
+        }
+        let (initramfs, disk) = (Tree::initramfs(I6300ESB.modules)?.into_cpio()?, root.into_ext4("1500M")?);
+        let machine = Machine { initramfs, board: I6300ESB, disk: Some(Drive::Root(disk)), ..Machine::default() };
+        Ok(Self { lab: lab.clone(), other: site.coordinator(&outside), site, guest, machine, epoch: 0 })
+    }
+
+    fn install(&mut self) -> Result<()> {
+        self.guest.power_on(&self.machine)?;
+        self.guest.sh("dpkg -i /root/1.0.0/*.deb")?;
+        let complaints = self.guest.sh("systemd-analyze verify /usr/lib/systemd/system/picket*.service")?;
+        ensure!(complaints.is_empty(), "systemd-analyze complains: {complaints}");
+        for name in OTHER_KUBELETS {
+            for relation in ["Wants", "After"] {
+                ensure!(self.property(name, relation)?.contains("picket-gate.service"), "{name} has no gate");
+            }
+        }
+        // Until the node has a bundle, the gate holds nothing.
+        self.guest.sh("timeout 60 systemctl restart kubelet")?;
+
+        self.other.host().power_on()?;
+        self.guest.sh("cp -r /root/coordinator /root/agent /etc/picket; chown -R picket: /etc/picket/coordinator
+             systemctl enable --now picket-coordinator picket-agent")?;
+        self.site.wait_for_status("a leader", |status| status["leader"].is_string())?;
+        self.epoch = self.site.wait_for_return(NODE, 0)?;
+        self.guest.sh("systemctl restart kubelet")?;
+        self.set_gate_timeout(LONG_GATE)?;
+        self.wait_until_armed()?;
+        let log = self.guest.sh("journalctl -o cat -u picket-agent")?;
+        ensure!(!log.contains("CAP_"), "the unit withholds a privilege that the agent wants: {log}");
+        self.lab.note("installed and armed");
+        Ok(())
+    }
+
+    fn crash_the_agent(&mut self) -> Result<()> {
+        self.guest.sh("systemctl kill -s KILL picket-agent")?;
+        self.outlast_the_watchdog()?;
+        ensure!(self.property("picket-agent", "NRestarts")? == "1", "systemd did not restart the agent just once");
+        self.wait_until_armed()?;
+        self.lab.note("a killed agent came back in time");
+        Ok(())
+    }
+
+    fn upgrade(&mut self) -> Result<()> {
+        let units = ["picket-agent", "picket-coordinator"];
+        let before = [self.property(units[0], "MainPID")?, self.property(units[1], "MainPID")?];
+        self.guest.sh("dpkg -i /root/1.0.1/*.deb")?;
+        for (unit, old) in units.into_iter().zip(before) {
+            self.wait_for_restart(unit, &old)?;
+        }
+        self.wait_until_armed()?;
+        self.lab.note("upgraded");
+        Ok(())
+    }
+
+    fn refuse_removal(&mut self) -> Result<()> {
+        let agent = self.property("picket-agent", "MainPID")?;
+        self.other.stop()?;
+        for package in ["picket", "picket-agent"] {
+            let said = self.guest.sh(&format!("! PICKET_STOP_SECONDS=10 dpkg -r {package}"))?;
+            ensure!(said.contains(&format!("{package} stays installed")), "the refusal is unclear: {said}");
+        }
+        self.outlast_the_watchdog()?;
+        ensure!(self.property("picket-agent", "MainPID")? == agent, "an armed agent was stopped");
+        ensure!(self.property("picket-agent", "TimeoutStopUSec")? == "infinity", "systemd would kill it in the end");
+        self.other.start()?;
+        self.wait_for_restart("picket-agent", &agent)?;
+        self.wait_until_armed()?;
+        self.lab.note("with no quorum the removal was refused, and the agent carried on");
+        Ok(())
+    }
+
+    fn wait_at_the_gate(&mut self) -> Result<()> {
+        self.reboot_into_no_quorum()?;
+        holds_for(secs(SHORT_GATE / 2), "the kubelet waits", || {
+            ensure!(self.property("kubelet", "ActiveState")? == "inactive", "it has started");
+            std::thread::sleep(secs(3));
+            Ok(())
+        })?;
+        self.restore_quorum()?;
+        let waited = self.time_at_the_gate()?;
+        ensure!(waited < LONG_GATE as f64, "the gate did not open on admission");
+        self.lab.note(format!("the kubelet waited {waited:.1} s, until the node was admitted"));
+        Ok(())
+    }
+
+    fn time_out_at_the_gate(&mut self) -> Result<()> {
+        self.set_gate_timeout(SHORT_GATE)?;
+        self.reboot_into_no_quorum()?;
+        let waited = self.time_at_the_gate()?;
+        ensure!(waited >= SHORT_GATE as f64, "with no quorum the kubelet started after only {waited:.1} s");
+        self.lab
+            .note(format!("with no quorum the kubelet started after {waited:.1} s, for a timeout of {SHORT_GATE} s"));
+        self.restore_quorum()
+    }
+
+    fn remove(&mut self) -> Result<()> {
+        self.guest.sh("dpkg -r picket-agent; [ ! -e /usr/bin/picket-agent ]")?;
+        self.site.admin(&["forget", NODE, "--yes"])?;
+        let condemned: Vec<_> = self.site.events()?.into_iter().filter(|line| line["reason"] == "silent").collect();
+        ensure!(condemned.is_empty(), "the node was condemned: {condemned:?}");
+        self.guest.sh("systemctl stop picket-coordinator; dpkg -r picket; systemctl is-active kubelet")?;
+        self.outlast_the_watchdog()?;
+        ensure!(self.watchdog_state()? == "inactive", "the watchdog runs on");
+        ensure!(!self.property("kubelet", "After")?.contains("picket"), "the gate was left behind");
+        self.lab.note("removed");
+        Ok(())
+    }
+
+    fn reboot_into_no_quorum(&mut self) -> Result<()> {
+        self.guest.last_words("systemctl reboot")?;
+        let (_, cause, console) = self.guest.wait_for_stop()?;
+        ensure!(cause == Cause::Reboot && console.contains("reboot: Restarting system"), "the reboot became a reset");
+        self.other.stop()?;
+        self.guest.power_on(&self.machine)?;
+        self.wait_for_property("picket-agent", "ActiveState", |state| state == "active")
+    }
+
+    fn restore_quorum(&mut self) -> Result<()> {
+        self.other.start()?;
+        let old = self.epoch;
+        self.epoch = self.site.wait_for_return(NODE, old)?;
+        let events = self.site.events()?;
+        let of_old = |line: &&Value| line["epoch"] == old && (line["event"] == "stopped" || line["event"] == "started");
+        let last = events.iter().rfind(of_old).map(|line| &line["event"]);
+        ensure!(
+            last.is_some_and(|event| event == "stopped"),
+            "the last boot's shutdown was not recorded as a clean stop"
+        );
+        self.wait_until_armed()
+    }
+
+    /// Waits for the kubelet, and gives the seconds from the gate's start to its own.
+    fn time_at_the_gate(&mut self) -> Result<f64> {
+        self.wait_for_property("kubelet", "ActiveState", |state| state == "active")?;
+        let mut start =
+            |unit| anyhow::Ok(self.property(unit, "ExecMainStartTimestampMonotonic")?.parse::<f64>()? / 1e6);
+        Ok(start("kubelet")? - start("picket-gate")?)
+    }
+
+    fn set_gate_timeout(&mut self, seconds: u64) -> Result<()> {
+        let stored = "cat /var/lib/picket-agent/gate-timeout.json || true";
+        let timing = json!({
+            "heartbeat": "2s", "silence": "30s", "watchdog": format!("{TIMEOUT}s"), "gateTimeout": format!("{seconds}s"),
+        });
+        self.site.apply(&json!({"timing": timing, "defaults": {"watchdog": "lease", "lease": "60s"}}))?;
+        let wanted = if seconds < 60 { format!("\"{seconds}s\"") } else { format!("\"{}m\"", seconds / 60) };
+        wait_until("the agent to store the gate timeout", || Ok(self.guest.sh(stored)?.contains(&wanted)))
+    }
+
+    fn wait_until_armed(&mut self) -> Result<()> {
+        let armed = |node: &Value| node["watchdog"] == "lease" && node["settled"] == true && node["bootGate"] == true;
+        let node = self.site.wait_for_node(NODE, "armed, with a gate", armed)?;
+        ensure!(node["epoch"] == self.epoch && node["state"] == "admitted", "it did not keep its admission: {node}");
+        ensure!(self.watchdog_state()? == "active", "it is armed, but its watchdog does not run");
+        Ok(())
+    }
+
+    fn outlast_the_watchdog(&self) -> Result<()> {
+        holds_for(secs(TIMEOUT + 5), "no reset", || self.guest.check_running())
+    }
+
+    fn watchdog_state(&mut self) -> Result<String> {
+        self.guest.sh("cat /sys/class/watchdog/watchdog0/state")
+    }
+
+    fn wait_for_restart(&mut self, unit: &str, old_pid: &str) -> Result<()> {
+        self.wait_for_property(unit, "MainPID", |pid| pid != old_pid && pid != "0")?;
+        self.wait_for_property(unit, "ActiveState", |state| state == "active")
+    }
+
+    fn wait_for_property(&mut self, unit: &str, name: &str, wanted: impl Fn(&str) -> bool) -> Result<()> {
+        wait_until(&format!("a change in {name} of {unit}"), || {
+            // Each look costs much emulated time.
+            std::thread::sleep(secs(2));
+            Ok(wanted(&self.property(unit, name)?))
+        })
+    }
+
+    fn property(&mut self, unit: &str, name: &str) -> Result<String> {
+        self.guest.sh(&format!("systemctl show --value -p {name} {unit}"))
+    }
+}

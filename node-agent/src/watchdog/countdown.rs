@@ -1,0 +1,39 @@
+//! For the self-test: a device that is left to run out.
+
+use std::{io, time::Duration};
+
+use super::{Device, Found};
+
+pub struct Countdown {
+    found: Found,
+    /// Held only if a close would stop the timer.
+    device: Option<Box<dyn Device>>,
+    /// As read back.
+    pub timeout: Duration,
+    /// How long the agent takes the device to need.
+    pub assumed: Duration,
+}
+
+impl Found {
+    /// Pets for the last time, by closing the device as a killed agent would.
+    pub fn count_down(&self, asked: Duration) -> io::Result<Countdown> {
+        let mut device = self.open()?;
+        let set = device.set_timeout(u32::try_from(asked.as_secs()).unwrap_or(u32::MAX));
+        let timeout = match set.and_then(|real| device.pet().map(|()| real)) {
+            Ok(real) if real > 0 => Duration::from_secs(real.into()),
+            failed => {
+                let cause = failed.err().unwrap_or_else(|| io::Error::other("it does not tell its timeout"));
+                let stopped = if device.disarm().is_ok() { "" } else { "; it cannot be stopped, and may still reset" };
+                return Err(io::Error::other(format!("with a timeout of {} s: {cause}{stopped}", asked.as_secs())));
+            }
+        };
+        let device = (!self.facts.survives_close).then_some(device);
+        Ok(Countdown { found: self.clone(), device, timeout, assumed: timeout * self.stages })
+    }
+}
+
+impl Countdown {
+    pub fn cancel(self) -> io::Result<()> {
+        self.device.map_or_else(|| self.found.open(), Ok)?.disarm()
+    }
+}
