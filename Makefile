@@ -5,8 +5,8 @@ CARGO ?= cargo
 TIME = 10m
 CACHE := $(HOME)/.cache/picket
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
-export PATH := $(CACHE)/venv/bin:$(CACHE)/kubernetes/bin:$(PATH):/usr/sbin:/sbin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)" "HOME=$(HOME)")
+export PATH := $(CACHE)/venv/bin:$(CACHE)/kubernetes/bin:$(CACHE)/cargo-deny/bin:$(PATH):/usr/sbin:/sbin
 
 # Every file that is checked in or about to be, and the shell scripts among them, whatever they are called.
 FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard))
@@ -26,6 +26,9 @@ lint: setup
 	shellcheck $(SHELL_FILES)
 	ruff check --no-cache .
 	ruff format --no-cache --check .
+	cargo-deny --locked check licenses bans
+	helm lint --strict --kube-version 1.34.0 deploy/helm/picket
+	fresh=$$(mktemp -d) && trap 'rm -rf $$fresh' EXIT && deploy/helm/render.sh $$fresh && diff -ru deploy/manifests $$fresh
 
 unit: setup
 	$(CARGO) test --locked --workspace

@@ -8,27 +8,16 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use picket_core::{names::Name, spec::duration};
 use picket_proto::{
-    bundle::{self, Bundle, Coordinator},
+    bundle::{self, Bundle, CA, CA_KEY, Coordinator},
     pki::Authority,
+    site::{self, Founding},
     tls::Role,
 };
-use serde::{Deserialize, Serialize};
 
 use crate::ui::{self, Ui};
 
 /// No node can have this name.
 pub const FOLDER: &str = "_ca";
-const CERT: &str = "ca.pem";
-const KEY: &str = "ca-key.pem";
-const CLUSTER: &str = "cluster.json";
-const VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u32,
-    cluster: Name,
-    coordinators: Vec<Coordinator>,
-}
 
 pub struct Site {
     pub dir: PathBuf,
@@ -41,18 +30,15 @@ impl Site {
     pub fn load(dir: &Path) -> Result<Self> {
         let folder = dir.join(FOLDER);
         ensure!(folder.exists(), "{} holds no CA: name the folder that `picket init` wrote", dir.display());
-        let path = folder.join(CLUSTER);
-        let Stored { version, cluster, coordinators } = serde_json::from_str(&bundle::read_text(&path)?)
-            .with_context(|| format!("{} is damaged", path.display()))?;
-        ensure!(version == VERSION, "{} has version {version}: upgrade Picket", path.display());
-        let authority = read_authority(&folder.join(CERT), &folder.join(KEY))?;
+        let Founding { cluster, coordinators, .. } = Founding::load(&folder)?;
+        let authority = read_authority(&folder.join(CA), &folder.join(CA_KEY))?;
         Ok(Self { dir: dir.to_owned(), cluster, founders: coordinators, authority })
     }
 
     pub fn create(&self) -> Result<()> {
-        let stored = Stored { version: VERSION, cluster: self.cluster.clone(), coordinators: self.founders.clone() };
+        let stored = Founding::new(self.cluster.clone(), self.founders.clone());
         let (cert, key) = (self.authority.cert_pem(), self.authority.key_pem());
-        let files = [(CERT, &*cert), (KEY, &*key), (CLUSTER, &(serde_json::to_string_pretty(&stored)? + "\n"))];
+        let files = [(CA, &*cert), (CA_KEY, &*key), (site::FILE, &(serde_json::to_string_pretty(&stored)? + "\n"))];
         Ok(bundle::create_folder(&self.dir.join(FOLDER), &files)?)
     }
 
@@ -79,6 +65,16 @@ pub struct Validity {
     /// How long the certificates last; none outlasts its CA
     #[arg(long, env = "PICKET_VALID_FOR", default_value = "3650d", value_name = "DURATION", value_parser = lifetime)]
     pub valid_for: Duration,
+    /// Keep the CA's key out of the coordinators' bundles. Then no node can join, and no certificate renews itself
+    #[arg(long, env = "PICKET_OFFLINE_CA", value_parser = clap::builder::BoolishValueParser::new())]
+    offline_ca: bool,
+}
+
+impl Validity {
+    /// The CA's key, if `bundle` is to hold it.
+    pub fn ca_key(&self, site: &Site, bundle: &Bundle) -> Option<String> {
+        (bundle.role == Role::Coordinator && !self.offline_ca).then(|| site.authority.key_pem())
+    }
 }
 
 fn lifetime(text: &str) -> Result<Duration> {

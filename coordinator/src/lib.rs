@@ -2,6 +2,7 @@
 
 mod admin;
 pub mod backup;
+mod certificates;
 pub mod engine;
 mod grantor;
 pub mod kubernetes;

@@ -11,10 +11,12 @@ use picket_proto::{
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tonic::service::interceptor::InterceptedService;
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{
     admin,
+    certificates::{self, Certificates},
     engine::{Engine, Orchestrator},
     grantor,
     kubernetes::{self, Kubernetes},
@@ -48,6 +50,8 @@ pub struct Args {
     /// How often this coordinator checks each power device
     #[arg(long, env = "PICKET_CHECK_INTERVAL", value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
     pub check_interval: Duration,
+    #[command(flatten)]
+    pub joining: certificates::Args,
     #[command(flatten)]
     pub kubernetes: kubernetes::Args,
 }
@@ -88,7 +92,8 @@ async fn serve(args: Args) -> Result<End> {
         bundle.name
     );
     let credentials = Credentials::load(&bundle)?;
-    let orchestrator = Kubernetes::new(&args.kubernetes)?.map(|it| Arc::new(it) as Arc<dyn Orchestrator>);
+    let kubernetes = Kubernetes::new(&args.kubernetes)?.map(Arc::new);
+    let orchestrator = kubernetes.clone().map(|it| it as Arc<dyn Orchestrator>);
     let data = DataDir::open(&args.data_dir, &bundle.cluster, &bundle.name)?;
     let listeners = listen::bind(&args.listen, bundle.own_addresses())?;
     let drivers = Drivers::new(args.secrets_dir, args.agents_dir);
@@ -100,9 +105,12 @@ async fn serve(args: Args) -> Result<End> {
         let cure = || format!("cannot listen on {address}; free the port, or change --metrics-listen");
         tokio::spawn(metrics.clone().serve(listener.with_context(cure)?));
     }
+    let certificates = Certificates::new(args.joining, engine.clone(), &bundle, kubernetes)?;
 
     let addresses: Vec<_> = listeners.iter().filter_map(|listener| listener.local_addr().ok()).collect();
-    let connections = listeners.into_iter().map(|listener| tls::incoming(listener, credentials.clone()));
+    let connections = listeners
+        .into_iter()
+        .map(|listener| tls::incoming_with(listener, credentials.clone(), Some(certificates.desk())));
     let (health, health_service) = tonic_health::server::health_reporter();
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -114,7 +122,8 @@ async fn serve(args: Args) -> Result<End> {
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(admin::service(engine.clone(), standing.clone()))
-        .add_service(engine.raft().service())
+        .add_service(certificates.service())
+        .add_service(InterceptedService::new(engine.raft().service(), certificates.guard()))
         .add_service(grantor::service(engine.clone()))
         .serve_with_incoming(futures_util::stream::select_all(connections));
     // The server outlives the rest: handing over the leadership needs it.
@@ -128,6 +137,7 @@ async fn serve(args: Args) -> Result<End> {
         () = until_disk_is_back(&engine, &data) => End::Restart,
         () = engine.run() => End::Stop,
         () = standing.run(args.check_interval.max(Duration::from_secs(1))) => End::Stop,
+        () = certificates.run() => End::Stop,
         () = report_health(&engine, health) => End::Stop,
         () = log_events(&engine, &metrics) => End::Stop,
         ended = &mut server => return ended?.map(|()| End::Stop).context("the server failed"),

@@ -3,7 +3,7 @@
 //! An agent has one message, the heartbeat, and sends it to everyone. Joining, acknowledging terms and stopping all
 //! ride on it, so an agent never needs to know who leads.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -198,6 +198,9 @@ pub struct Directory {
     pub panel: Vec<Name>,
     /// The panel's addresses, and those of former witnesses that are still in this agent's terms.
     pub witnesses: Vec<(Name, Vec<String>)>,
+    /// The serials of the certificates that are refused.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub denied: BTreeSet<String>,
 }
 
 /// A voting coordinator.

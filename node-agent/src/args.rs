@@ -23,7 +23,7 @@ unless it is started again in time."
 pub struct Args {
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
-    /// This node's bundle, from `picket issue --node`
+    /// This node's bundle, from `picket-agent join` or `picket issue --node`
     #[arg(long, env = "PICKET_BUNDLE", value_name = "DIR", required = true)]
     pub(crate) bundle: Option<PathBuf>,
     /// Where to serve as a witness [default: every address, on port 7421 or else a free one]
@@ -73,4 +73,5 @@ pub enum Command {
     Disarmed,
     /// Let the watchdog reset this machine, and time that against what a lease proof assumes
     SelfTest(crate::self_test::Args),
+    Join(crate::join::Args),
 }

@@ -5,9 +5,11 @@
 
 mod addresses;
 mod args;
+mod certificates;
 mod checks;
 mod files;
 mod gate;
+mod join;
 mod links;
 mod machine;
 mod memory;
@@ -39,6 +41,9 @@ pub fn run(args: Args) -> Result<()> {
     }
     if let Some(args::Command::Disarmed) = args.command {
         return memory::check_disarmed(&args.run_dir);
+    }
+    if let Some(args::Command::Join(args)) = args.command {
+        return join::run(args);
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(STACK).build();
     let runtime = runtime.context("cannot start the runtime")?;

@@ -13,6 +13,7 @@ use picket_core::{
 };
 use picket_proto::{
     clock,
+    renewal::DISARM_BEFORE_EXPIRY,
     tls::{self, Credentials, Role},
     v1::{self, grantor_client::GrantorClient},
     wire,
@@ -26,7 +27,7 @@ use tokio_stream::wrappers::WatchStream;
 use tonic::{Status, Streaming};
 use tracing::{info, warn};
 
-use crate::{lock, node::Node, upkeep::DISARM_BEFORE_EXPIRY};
+use crate::{lock, node::Node};
 
 /// A dial is never given up for a newer one, and only this many run at once: on a loaded machine, more would only
 /// slow each other. One that waits for its SYN to be answered repeats that by itself.
@@ -126,7 +127,7 @@ struct Link {
 struct Stream {
     answers: Streaming<v1::Answer>,
     answered: Instant,
-    certificate_expires: SystemTime,
+    certificate: tls::Peer,
     /// Dropping it ends the outgoing half, which would otherwise hold the connection open.
     _open: tokio::sync::oneshot::Sender<()>,
 }
@@ -147,7 +148,8 @@ impl Link {
                 // After a stall of this process, answers that are waiting come before the timer.
                 biased;
                 answer = Stream::next(&mut stream) => {
-                    let answer = answer.inspect_err(|_| stream = None);
+                    let accepted = stream.as_ref().map_or(Ok(()), |it| self.credentials.accept(&it.certificate));
+                    let answer = accepted.and(answer).inspect_err(|_| stream = None);
                     if stream.as_ref().is_some_and(|it| !it.nears_expiry()) {
                         dials.clear();
                     }
@@ -178,7 +180,7 @@ impl Link {
                     if dialled.elapsed() > heartbeat {
                         backoff = Duration::ZERO;
                     }
-                    self.deliver(answer, stream.as_ref().map(|it| it.certificate_expires));
+                    self.deliver(answer, stream.as_ref().map(|it| it.certificate.expires));
                 }
                 Err(why) if !std::mem::replace(&mut complained, true) => {
                     warn!("no answer from {kind} {name} at {}: {why}", self.address);
@@ -211,7 +213,7 @@ impl Link {
             let mut client = GrantorClient::new(channel).max_decoding_message_size(wire::MAX_MESSAGE);
             let mut answers = client.heartbeats(heartbeats).await.map_err(cause)?.into_inner();
             let answer = read(&mut answers).await?;
-            Ok((Stream { answers, answered: Instant::now(), certificate_expires: certificate.expires, _open }, answer))
+            Ok((Stream { answers, answered: Instant::now(), certificate, _open }, answer))
         };
         timeout(FIRST_ANSWER_TIMEOUT, first).await.unwrap_or_else(|_| Err("it is connected, but silent".into()))
     }
@@ -228,11 +230,14 @@ impl Stream {
     /// When to dial a stream to replace this one.
     fn doubted_at(&self, heartbeat: Duration, dialled: Instant) -> Instant {
         let silent = self.answered + heartbeat * 2;
-        if self.nears_expiry() { silent.min(dialled + RECHECK_CERTIFICATE) } else { silent }
+        // Sooner as the time to disarm comes closer, so that a renewal is seen before it.
+        let left = self.certificate.expires.duration_since(SystemTime::now() + DISARM_BEFORE_EXPIRY);
+        let recheck = left.map_or(RECHECK_CERTIFICATE, |left| (left / 2).max(heartbeat * 2).min(RECHECK_CERTIFICATE));
+        if self.nears_expiry() { silent.min(dialled + recheck) } else { silent }
     }
 
     fn nears_expiry(&self) -> bool {
-        self.certificate_expires < SystemTime::now() + DISARM_BEFORE_EXPIRY + RECHECK_CERTIFICATE * 4
+        self.certificate.expires < SystemTime::now() + DISARM_BEFORE_EXPIRY + RECHECK_CERTIFICATE * 4
     }
 }
 

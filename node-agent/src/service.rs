@@ -20,7 +20,7 @@ use tokio::{
 use tracing::{error, info, warn};
 
 use crate::{
-    Args, addresses, checks,
+    Args, addresses, certificates, checks,
     gate::{Latch, NextBoot},
     links::Links,
     machine::{self, Machine},
@@ -88,6 +88,7 @@ pub async fn run(args: Args) -> Result<()> {
     let results = checks::Results::default();
     tokio::spawn(checks::run(node.clone(), args.checks_dir.clone(), results.clone()));
     tokio::spawn(upkeep::certificates(node.clone(), credentials.clone(), links.clone()));
+    tokio::spawn(certificates::run(node.clone(), credentials.clone()));
     tokio::spawn(upkeep::gate(node.clone(), NextBoot::new(&args.run_dir, &args.state_dir, &boot_id, args.boot_gate)));
 
     let witnessing = start_witness(&args, &bundle, &credentials, &node);

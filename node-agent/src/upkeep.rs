@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use picket_core::message::Facts;
-use picket_proto::{clock, tls::Credentials};
+use picket_proto::{clock, renewal::DISARM_BEFORE_EXPIRY, tls::Credentials};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -14,8 +14,6 @@ use crate::{
     watchdog::{Choice, Found, Thread},
 };
 
-/// An expired certificate ends every new connection, and so the lease.
-pub const DISARM_BEFORE_EXPIRY: Duration = Duration::from_secs(86_400);
 const EVERY: Duration = Duration::from_secs(1);
 
 pub async fn certificates(node: Node, credentials: Credentials, links: Links) {

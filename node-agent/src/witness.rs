@@ -17,13 +17,18 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::node::Node;
 
 pub async fn serve(listener: TcpListener, credentials: Credentials, node: Node) {
-    let service = GrantorServer::from_arc(Arc::new(Witness(node))).max_decoding_message_size(wire::MAX_MESSAGE);
+    let service = GrantorServer::from_arc(Arc::new(Witness(node, credentials.clone())))
+        .max_decoding_message_size(wire::MAX_MESSAGE);
     if let Err(error) = tls::server().serve_with_incoming(service, tls::incoming(listener, credentials)).await {
         tracing::error!("the witness has stopped serving: {error}");
     }
 }
 
-struct Witness(Node);
+struct Witness(Node, Credentials);
+
+fn accept(credentials: &Credentials, peer: &Peer) -> Result<(), Status> {
+    credentials.accept(peer).map_err(Status::permission_denied)
+}
 
 #[tonic::async_trait]
 impl Grantor for Witness {
@@ -34,14 +39,17 @@ impl Grantor for Witness {
         &self,
         request: Request<Streaming<v1::Heartbeat>>,
     ) -> Result<Response<Self::HeartbeatsStream>, Status> {
-        Peer::of(&request)?.require(&[Role::Agent])?;
-        let node = self.0.clone();
-        let answers = request.into_inner().map(move |heartbeat| Ok(node.witness(&heartbeat?.try_into()?).into()));
+        let peer = Peer::of(&request)?.require(&[Role::Agent])?.clone();
+        let (node, credentials) = (self.0.clone(), self.1.clone());
+        let answers = request.into_inner().map(move |heartbeat| {
+            accept(&credentials, &peer)?;
+            Ok(node.witness(&heartbeat?.try_into()?).into())
+        });
         Ok(Response::new(answers.boxed()))
     }
 
     async fn inquire(&self, request: Request<v1::Inquiry>) -> Result<Response<v1::Testimony>, Status> {
-        Peer::of(&request)?.require(&[Role::Coordinator])?;
+        accept(&self.1, Peer::of(&request)?.require(&[Role::Coordinator])?)?;
         let testimony = self.0.testify(&request.into_inner().into());
         let testimony =
             testimony.ok_or_else(|| Status::failed_precondition("this agent is not admitted to that cluster"));

@@ -21,6 +21,8 @@ pub const MANIFEST: &str = "bundle.json";
 pub const CA: &str = "ca.pem";
 pub const CERT: &str = "cert.pem";
 pub const KEY: &str = "key.pem";
+/// Only in a coordinator's bundle, and only where nodes join and certificates renew.
+pub const CA_KEY: &str = "ca-key.pem";
 
 const VERSION: u32 = 1;
 const MAX_FILE: u64 = 1 << 20;
@@ -120,13 +122,19 @@ impl Bundle {
 
     /// Makes the folder `self.dir`, which must not exist, or leaves nothing behind.
     pub fn create(&self, issued: &Issued) -> Result<(), BundleError> {
+        self.create_with(issued, None)
+    }
+
+    /// Like [`Self::create`], with the CA's key for a coordinator that is to sign.
+    pub fn create_with(&self, issued: &Issued, ca_key: Option<&str>) -> Result<(), BundleError> {
         let manifest = serde_json::to_string_pretty(&Versioned { version: VERSION, body: self })
             .map_err(|error| BundleError::Write { path: self.dir.join(MANIFEST), cause: error.into() })?;
         // The manifest goes last, so a folder that a crash cut short is not taken for a bundle.
-        create_folder(
-            &self.dir,
-            &[(CA, &issued.ca), (CERT, &issued.cert), (KEY, &issued.key), (MANIFEST, &(manifest + "\n"))],
-        )
+        let manifest = manifest + "\n";
+        let mut files = vec![(CA, &*issued.ca), (CERT, &issued.cert), (KEY, &issued.key)];
+        files.extend(ca_key.map(|key| (CA_KEY, key)));
+        files.push((MANIFEST, &manifest));
+        create_folder(&self.dir, &files)
     }
 }
 
@@ -151,6 +159,20 @@ pub fn create_folder(dir: &Path, files: &[(&str, &str)]) -> Result<(), BundleErr
         let _ = fs::remove_dir_all(dir);
         failed(cause)
     })
+}
+
+/// Replaces a private file whole, even across a power cut. The spare's name starts with a dot, which a kubelet ignores.
+pub fn replace_file(dir: &Path, name: &str, content: &[u8]) -> Result<(), BundleError> {
+    let (path, spare) = (dir.join(name), dir.join(format!(".{name}.new")));
+    let replace = || {
+        let _ = fs::remove_file(&spare);
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&spare)?;
+        file.write_all(content)?;
+        file.sync_all()?;
+        fs::rename(&spare, &path)?;
+        File::open(dir)?.sync_all()
+    };
+    replace().map_err(|cause| BundleError::Write { path, cause })
 }
 
 /// Reads a file of up to 1 MiB, however an editor encoded it.

@@ -7,9 +7,12 @@ use std::{
 };
 
 use picket_core::names::Name;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 use tonic::{Request, Status};
 use x509_parser::{certificate::X509Certificate, extensions::GeneralName};
+
+use crate::pki::BACKDATE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,6 +54,8 @@ pub struct Identity {
 pub struct NoIdentity;
 
 const SCHEME: &str = "picket://";
+/// A second URI SAN, which ends in the serial that the certificate goes by.
+pub(crate) const RENEWS: &str = "urn:picket:renews:";
 
 impl Identity {
     pub fn uri(&self) -> String {
@@ -83,9 +88,14 @@ impl fmt::Display for Identity {
 pub struct Peer {
     pub role: Role,
     pub name: Name,
-    /// In lower-case hexadecimal.
+    /// In lower-case hexadecimal. A renewed certificate goes by the serial of the one that it renews, so a thief
+    /// gains nothing by renewing before the denial.
     pub serial: String,
     pub expires: SystemTime,
+    /// How long it was issued for.
+    pub lifetime: Duration,
+    /// A DER SubjectPublicKeyInfo.
+    pub key: Vec<u8>,
 }
 
 impl Peer {
@@ -118,13 +128,27 @@ pub fn read(der: &[u8]) -> Result<(Identity, Peer), NoIdentity> {
     });
     let (Some(uri), None) = (uris.next(), uris.next()) else { return Err(NoIdentity) };
     let identity: Identity = uri.parse()?;
+    let renews = names.value.general_names.iter().find_map(|name| match name {
+        GeneralName::URI(uri) => uri.strip_prefix(RENEWS),
+        _ => None,
+    });
+    let validity = certificate.validity();
+    let span = validity.not_after.timestamp() - validity.not_before.timestamp();
+    let span = Duration::from_secs(span.try_into().unwrap_or(0));
     let peer = Peer {
         role: identity.role,
         name: identity.name.clone(),
-        serial: hex::encode(certificate.serial.to_bytes_be()),
+        serial: renews.map_or_else(|| hex::encode(certificate.serial.to_bytes_be()), String::from),
         expires: expiry(&certificate),
+        lifetime: span.checked_sub(BACKDATE).filter(|rest| !rest.is_zero()).unwrap_or(span),
+        key: certificate.public_key().raw.to_vec(),
     };
     Ok((identity, peer))
+}
+
+/// Reads the first certificate of a PEM file.
+pub fn read_pem(pem: &str) -> Result<(Identity, Peer), NoIdentity> {
+    read(&CertificateDer::from_pem_slice(pem.as_bytes()).map_err(|_| NoIdentity)?)
 }
 
 pub(crate) fn expiry(certificate: &X509Certificate<'_>) -> SystemTime {

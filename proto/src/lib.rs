@@ -4,7 +4,10 @@ pub mod address;
 pub mod bundle;
 pub mod clock;
 pub mod identity;
+pub mod join;
 pub mod pki;
+pub mod renewal;
+pub mod site;
 pub mod tls;
 pub mod wire;
 

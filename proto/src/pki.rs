@@ -6,6 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use aws_lc_rs::{digest, hmac};
 use picket_core::names::Name;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -72,7 +73,7 @@ pub struct Authority {
 impl Authority {
     pub fn generate(cluster: &Name) -> Result<Self, PkiError> {
         let key = KeyPair::generate()?;
-        let mut params = params(&format!("Picket CA {cluster}"), SystemTime::now() + CA_LIFETIME)?;
+        let mut params = params(&format!("Picket CA {cluster}"), SystemTime::now(), CA_LIFETIME)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         Self::from_pem(&params.self_signed(&key)?.pem(), &key.serialize_pem())
@@ -110,6 +111,12 @@ impl Authority {
         to_pem(label, self.key.secret_der())
     }
 
+    /// What seals join tokens.
+    pub(crate) fn token_key(&self) -> hmac::Key {
+        let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.key.secret_der()), b"picket join tokens");
+        hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref())
+    }
+
     /// Makes a key and its certificate. The hosts of `addresses` go into it for tools that verify by host name.
     pub fn issue(&self, identity: &Identity, addresses: &[String], lifetime: Duration) -> Result<Issued, PkiError> {
         let key = KeyPair::generate()?;
@@ -130,9 +137,21 @@ impl Authority {
         lifetime: Duration,
         public_key: &[u8],
     ) -> Result<String, PkiError> {
+        self.sign_as(None, identity, addresses, lifetime, public_key)
+    }
+
+    /// Like [`Self::sign`]. With a `serial`, the certificate goes by that one instead of its own.
+    pub fn sign_as(
+        &self,
+        serial: Option<&str>,
+        identity: &Identity,
+        addresses: &[String],
+        lifetime: Duration,
+        public_key: &[u8],
+    ) -> Result<String, PkiError> {
         let now = SystemTime::now();
         let left = self.expires.duration_since(now).map_err(|_| PkiError::Expired)?;
-        let mut params = params(&format!("{} {}", identity.role, identity.name), now + lifetime.min(left))?;
+        let mut params = params(&format!("{} {}", identity.role, identity.name), now, lifetime.min(left))?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -142,6 +161,9 @@ impl Authority {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
         params.subject_alt_names = vec![SanType::URI(identity.uri().try_into()?)];
+        if let Some(serial) = serial {
+            params.subject_alt_names.push(SanType::URI(format!("{}{serial}", identity::RENEWS).try_into()?));
+        }
         for host in addresses.iter().map(|text| address::host(text)) {
             let name = match host.parse::<IpAddr>() {
                 Ok(ip) => SanType::IpAddress(ip),
@@ -167,11 +189,16 @@ impl Authority {
     }
 }
 
-fn to_pem(label: &str, der: &[u8]) -> String {
+/// SHA-256, in hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    hex::encode(digest::digest(&digest::SHA256, bytes))
+}
+
+pub(crate) fn to_pem(label: &str, der: &[u8]) -> String {
     pem::encode_config(&pem::Pem::new(label, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
 }
 
-fn params(common_name: &str, expires: SystemTime) -> Result<CertificateParams, PkiError> {
+fn params(common_name: &str, now: SystemTime, lifetime: Duration) -> Result<CertificateParams, PkiError> {
     let mut serial = [0; 16];
     aws_lc_rs::rand::fill(&mut serial).map_err(|_| PkiError::Make("the system gave no random numbers".into()))?;
     // Positive and with no leading zero, so that every tool prints it alike.
@@ -179,8 +206,8 @@ fn params(common_name: &str, expires: SystemTime) -> Result<CertificateParams, P
 
     let mut params = CertificateParams::default();
     params.serial_number = Some(SerialNumber::from_slice(&serial));
-    params.not_before = (SystemTime::now() - BACKDATE).into();
-    params.not_after = expires.into();
+    params.not_before = (now - BACKDATE).into();
+    params.not_after = (now + lifetime).into();
     params.distinguished_name = DistinguishedName::new();
     // RFC 5280 allows 64 characters here. It is only for people; the whole name is in the URI.
     params.distinguished_name.push(DnType::CommonName, common_name.chars().take(64).collect::<String>());

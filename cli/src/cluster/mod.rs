@@ -11,7 +11,7 @@ use picket_core::names::Name;
 use picket_proto::{
     bundle::Bundle,
     tls::{self, Credentials, Role},
-    v1::{self, admin_client::AdminClient},
+    v1::{self, admin_client::AdminClient, certificates_client::CertificatesClient},
 };
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
@@ -54,13 +54,13 @@ impl Target {
 pub struct Cluster {
     credentials: Credentials,
     /// The bundle's coordinators, and those that they have told of.
-    known: BTreeMap<Name, (Vec<String>, Client)>,
+    known: BTreeMap<Name, (Vec<String>, Channel)>,
 }
 
 enum Found {
-    Leader(Client),
+    Leader(Channel),
     /// The one that is furthest along.
-    Follower(Client),
+    Follower(Channel),
 }
 
 impl Cluster {
@@ -73,8 +73,8 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Gives a client if this is news.
-    fn learn(&mut self, name: &Name, addresses: &[String]) -> Option<Client> {
+    /// Gives a channel if this is news.
+    fn learn(&mut self, name: &Name, addresses: &[String]) -> Option<Channel> {
         let mut all = self.known.get(name).map(|(known, _)| known.clone()).unwrap_or_default();
         let new: Vec<_> = addresses.iter().filter(|address| !all.contains(address)).cloned().collect();
         if new.is_empty() {
@@ -82,15 +82,14 @@ impl Cluster {
         }
         all.extend(new);
         let channel = tls::channel(&self.credentials, &all, Role::Coordinator, name);
-        let client = AdminClient::new(channel).max_decoding_message_size(MAX_DOCUMENT);
-        self.known.insert(name.clone(), (all, client.clone()));
-        Some(client)
+        self.known.insert(name.clone(), (all, channel.clone()));
+        Some(channel)
     }
 
     /// Asks every coordinator at once, so that a dead one delays nothing.
     async fn survey(&mut self) -> Result<Found, tonic::Status> {
-        let ask = |mut client: Client| async move {
-            let answer = timeout(LOCATE_TIMEOUT, client.locate(v1::LocateRequest {})).await;
+        let ask = |client: Channel| async move {
+            let answer = timeout(LOCATE_TIMEOUT, admin(client.clone()).locate(v1::LocateRequest {})).await;
             (client, answer.unwrap_or_else(|_| Err(tonic::Status::unavailable("no answer in time"))))
         };
         let mut asked: FuturesUnordered<_> = self.known.values().map(|(_, client)| ask(client.clone())).collect();
@@ -136,8 +135,8 @@ impl Cluster {
     /// The leader or, without a quorum, any coordinator; and whether it is the leader.
     async fn anyone(&mut self) -> Result<(Client, bool)> {
         Ok(match self.find(Instant::now() + READ_PATIENCE).await? {
-            Found::Leader(client) => (client, true),
-            Found::Follower(client) => (client, false),
+            Found::Leader(client) => (admin(client), true),
+            Found::Follower(client) => (admin(client), false),
         })
     }
 
@@ -165,6 +164,18 @@ impl Cluster {
 
     /// Sends an order to the leader. It is sent again only if the coordinator itself said that it did nothing.
     pub async fn order<T>(&mut self, call: impl AsyncFn(Client) -> Result<Response<T>, tonic::Status>) -> Result<T> {
+        self.order_over(async |channel| call(admin(channel)).await).await
+    }
+
+    pub async fn order_certificates<T>(
+        &mut self,
+        call: impl AsyncFn(CertificatesClient<Channel>) -> Result<Response<T>, tonic::Status>,
+    ) -> Result<T> {
+        let client = |channel| CertificatesClient::new(channel).max_decoding_message_size(MAX_DOCUMENT);
+        self.order_over(async |channel| call(client(channel)).await).await
+    }
+
+    async fn order_over<T>(&mut self, call: impl AsyncFn(Channel) -> Result<Response<T>, tonic::Status>) -> Result<T> {
         const UNSURE: &str = "the order may or may not have been carried out; look at `picket events`";
         let until = Instant::now() + ORDER_PATIENCE;
         loop {
@@ -196,6 +207,10 @@ impl Cluster {
         }
         Ok(v1::NodeRequest { node: node.to_string(), epoch: known.map(|it| it.epoch) })
     }
+}
+
+fn admin(channel: Channel) -> Client {
+    AdminClient::new(channel).max_decoding_message_size(MAX_DOCUMENT)
 }
 
 /// A lost connection or leader, as against a refusal.

@@ -31,7 +31,7 @@ pub struct Args {
     /// Issue from this CA, which may be an intermediate, instead of making one
     #[arg(long, env = "PICKET_CA_CERT", requires = "ca_key", value_name = "PEM")]
     ca_cert: Option<PathBuf>,
-    /// That CA's key; it is copied into DIR/_ca for `picket issue`
+    /// That CA's key; it is copied into DIR/_ca and, without --offline-ca, into each coordinator's bundle
     #[arg(long, env = "PICKET_CA_KEY", requires = "ca_cert", value_name = "PEM")]
     ca_key: Option<PathBuf>,
     #[command(flatten)]
@@ -66,7 +66,7 @@ pub fn run(args: Args, ui: &Ui) -> Result<()> {
 
     site.create()?;
     for (index, (bundle, issued)) in bundles.iter().zip(&issued).enumerate() {
-        if let Err(error) = bundle.create(issued) {
+        if let Err(error) = bundle.create_with(issued, args.validity.ca_key(&site, bundle).as_deref()) {
             for made in bundles[..index].iter().map(|bundle| &bundle.dir).chain([&ca]) {
                 let _ = fs::remove_dir_all(made);
             }

@@ -75,7 +75,8 @@ pub fn run(args: Args, ui: &Ui) -> Result<()> {
     );
     let bundle = authority::checked(bundle)?;
     let issued = site.authority.issue(&bundle.identity(), bundle.own_addresses(), args.validity.valid_for)?;
-    bundle.create(&issued).context("no bundle was written; --out names another folder")?;
+    let ca_key = args.validity.ca_key(&site, &bundle);
+    bundle.create_with(&issued, ca_key.as_deref()).context("no bundle was written; --out names another folder")?;
     if let Some(moved) = moved {
         ui.note(moved);
     }

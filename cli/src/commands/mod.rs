@@ -3,6 +3,7 @@
 
 mod agent;
 mod apply;
+mod certificate;
 mod check;
 mod completions;
 mod coordinator;
@@ -19,7 +20,9 @@ mod node;
 mod pause;
 mod schema;
 mod snapshot;
+mod static_pod;
 mod status;
+mod token;
 
 use crate::ui::Ui;
 
@@ -28,6 +31,8 @@ pub enum Command {
     Demo(demo::Args),
     Init(init::Args),
     Issue(issue::Args),
+    Token(token::Args),
+    Certificate(certificate::Args),
     Coordinator(coordinator::Args),
     Agent(Box<agent::Args>),
     Check(check::Args),
@@ -46,6 +51,7 @@ pub enum Command {
     Snapshot(snapshot::Args),
     Device(device::Args),
     Import(import::Args),
+    StaticPod(static_pod::Args),
     Schema(schema::Args),
     Completions(completions::Args),
 }
@@ -56,6 +62,8 @@ impl Command {
             Self::Demo(args) => demo::run(args, ui),
             Self::Init(args) => init::run(args, ui),
             Self::Issue(args) => issue::run(args, ui),
+            Self::Token(args) => token::run(args, ui),
+            Self::Certificate(args) => certificate::run(args, ui),
             Self::Coordinator(args) => coordinator::run(args, ui),
             Self::Agent(args) => agent::run(*args, ui),
             Self::Check(args) => check::run(args, ui),
@@ -74,6 +82,7 @@ impl Command {
             Self::Snapshot(args) => snapshot::run(args, ui),
             Self::Device(args) => device::run(args, ui),
             Self::Import(args) => import::run(args, ui),
+            Self::StaticPod(args) => static_pod::run(args, ui),
             Self::Schema(args) => schema::run(args, ui),
             Self::Completions(args) => completions::run(args, ui),
         }

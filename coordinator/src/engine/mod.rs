@@ -27,6 +27,7 @@ use tonic::{Status, transport::Channel};
 
 use self::machine::Shared;
 use crate::{
+    certificates::Seen,
     raft::{CallError, Raft},
     store::DataDir,
 };
@@ -62,6 +63,7 @@ struct Inner {
     /// The revocations that are on disk. Held while they are written, so that an older record never lands last.
     stored: tokio::sync::Mutex<Revocations>,
     channels: Mutex<BTreeMap<Peer, (Vec<String>, Channel)>>,
+    seen: Seen,
 }
 
 impl Engine {
@@ -78,8 +80,8 @@ impl Engine {
         let shared =
             Arc::new(Shared::new(Coordinator::new(data.id(), Nonce(rand::random()), stored.clone(), clock::now())));
         let raft = Raft::start(data.clone(), credentials.clone(), bundle.coordinators.clone(), shared.clone()).await?;
-        let (stored, channels) = (stored.into(), Mutex::default());
-        Ok(Self(Arc::new(Inner { shared, raft, data, credentials, drivers, orchestrator, stored, channels })))
+        let (stored, channels, seen) = (stored.into(), Mutex::default(), Seen::default());
+        Ok(Self(Arc::new(Inner { shared, raft, data, credentials, drivers, orchestrator, stored, channels, seen })))
     }
 
     pub fn raft(&self) -> &Raft {
@@ -92,6 +94,10 @@ impl Engine {
 
     pub fn credentials(&self) -> &Credentials {
         &self.0.credentials
+    }
+
+    pub(crate) fn seen(&self) -> &Seen {
+        &self.0.seen
     }
 
     pub fn drivers(&self) -> &Drivers {
@@ -184,6 +190,7 @@ impl Engine {
 
     /// Refuses a certificate that an operator has denied.
     pub fn accept(&self, peer: &picket_proto::tls::Peer) -> Result<(), Status> {
+        self.0.seen.note(peer);
         if self.read(|me, _| me.state.denied.contains(&peer.serial)) { Err(denied(peer)) } else { Ok(()) }
     }
 

@@ -13,6 +13,7 @@ mod follow;
 mod nodes;
 mod remediation;
 pub mod resources;
+mod review;
 mod views;
 
 use std::time::Duration;

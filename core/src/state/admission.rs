@@ -139,6 +139,7 @@ impl State {
             let node = &self.nodes[&name];
             if !node.command_may_land(self.clock) && node.incarnations().all(|it| it.phase != Phase::Releasing) {
                 self.nodes.remove(&name);
+                self.joined.remove(&name);
             }
         }
     }

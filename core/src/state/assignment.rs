@@ -36,6 +36,7 @@ impl State {
                 revision: self.directory_revision,
                 coordinators: self.members.clone(),
                 panel: self.panel.clone(),
+                denied: self.denied.clone(),
                 witnesses: witnesses.map(|(name, node)| (name.clone(), node.current.facts.addresses.clone())).collect(),
             },
             timing: self.spec.timing,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Description, Guard, Hearing, Proof, Reason};
+use super::{Description, Guard, Hearing, Joined, Proof, Reason};
 use crate::{
     message::{Acknowledgement, Claim, Facts, Member},
     names::{ClusterId, CoordinatorId, Epoch, Name},
@@ -61,6 +61,13 @@ pub enum Command {
     Deny {
         serial: String,
         denied: bool,
+        by: String,
+    },
+    /// Records a joiner's certificate. `named` says that its credential is for this very name.
+    Join {
+        node: Name,
+        joined: Joined,
+        named: bool,
         by: String,
     },
 

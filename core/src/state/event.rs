@@ -75,6 +75,7 @@ kinds! {
     Applied "applied",
     Panel "panel",
     Members "members",
+    Joined "joined" "serial",
     Denied "denied",
     Restored "restored",
 }

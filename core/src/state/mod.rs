@@ -11,6 +11,7 @@ mod event;
 mod fencing;
 pub mod format;
 mod guards;
+mod joining;
 mod node;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +24,7 @@ pub use self::{
     command::{Change, Charge, Command, Outcome, Proposal, Refusal, Survey},
     event::{Event, HISTORY, History, Kind},
     guards::{Census, Guard, runs_on},
+    joining::Joined,
     node::{Action, Condemnation, Description, Fence, Hearing, Incarnation, Node, Pause, Phase, Proof, Reason},
 };
 use crate::{
@@ -53,6 +55,7 @@ pub struct State {
     pub pause: Option<Pause>,
     /// The serial numbers of certificates that are refused.
     pub denied: BTreeSet<String>,
+    pub joined: BTreeMap<Name, Joined>,
 
     pub nodes: BTreeMap<Name, Node>,
     pub history: History,
@@ -76,6 +79,7 @@ impl State {
             Command::Pause { node, span, by } => self.begin_pause(node.as_ref(), span, by)?,
             Command::Resume { node, by } => self.end_pause(node.as_ref(), by)?,
             Command::Deny { serial, denied, by } => self.deny(serial, denied, &by),
+            Command::Join { node, joined, named, by } => self.join(node, joined, named, &by)?,
             Command::Admit { node, claim, rebooted } => self.admit(&node, *claim, rebooted)?,
             Command::Describe { node, description } => self.describe(&node, description)?,
             Command::Condemn { charges, survey } => self.condemn(charges, &survey)?,

@@ -4,6 +4,8 @@ mod chaos;
 mod controls;
 mod fencing;
 mod kubernetes;
+mod certificates;
+mod helm_install;
 mod lab_check;
 mod lab_check_kubernetes;
 mod qemu_power_cut;
@@ -66,6 +68,12 @@ pub const ALL: &[Scenario] = &[
         about: "a watchdog that never fires: passes only if the checker finds two writers" },
     Scenario { name: "control-timer", run: chaos::timer, suite: Ci, weight: Light, needs: &[PICKET, BMC],
         about: "a release with no fence, and no Kubernetes: passes only if the checkers find it, and two writers" },
+    Scenario { name: "joining", run: certificates::joining, suite: Ci, weight: Light, needs: &[PICKET],
+        about: "a node joins by token and takes no other's name; a denied certificate is refused everywhere, renewed or not" },
+    Scenario { name: "rolling-upgrade", run: certificates::rolling_upgrade, suite: Ci, weight: Light, needs: &[PICKET],
+        about: "every coordinator and agent is replaced in turn under load, with certificates renewing, and nothing is fenced" },
+    Scenario { name: "helm-install", run: helm_install::run, suite: All, weight: Heavy, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS, &["helm", "buildah", "strip"]],
+        about: "the image and the chart, by the manual's commands: a join, a fence, a reboot with no API, an upgrade, an uninstall" },
     Scenario { name: "control-no-fence", run: controls::no_fence, suite: Ci, weight: Medium, needs: &[CONTROL_PLANE, KUBELETS],
         about: "a release with no fence, on real kubelets: passes only if the checker finds two writers" },
     Scenario { name: "statefulset-failover", run: kubernetes::failover::statefulset, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],

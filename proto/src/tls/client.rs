@@ -158,6 +158,7 @@ impl Target {
         }
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let (_, peer) = identity::read(certificate.ok_or(io::ErrorKind::InvalidData)?).map_err(io::Error::other)?;
+        self.credentials.accept(&peer).map_err(|why| io::Error::new(io::ErrorKind::InvalidData, why))?;
         Ok((stream, peer))
     }
 }

@@ -1,6 +1,7 @@
 //! A bundle's certificates in memory, kept in step with its files.
 
 use std::{
+    collections::BTreeSet,
     fmt,
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError, RwLock, Weak},
@@ -13,18 +14,18 @@ use rustls::{
     client::Resumption,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
-    server::{NoServerSessionStorage, WebPkiClientVerifier},
+    server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
     sign::{CertifiedKey, SingleCertAndKey},
     version::TLS13,
 };
 
 use super::{
-    ALPN,
+    ALPN, joining,
     verify::{ClusterClients, ExpectedServer},
 };
 use crate::{
     bundle::{self, Bundle, BundleError},
-    identity::{self, Identity},
+    identity::{self, Identity, Peer},
 };
 
 const RELOAD_EVERY: Duration = Duration::from_secs(2);
@@ -40,6 +41,7 @@ struct Shared {
     /// The files that `current` came from. Held for a whole reload, so that an older read cannot win.
     files: Mutex<Files>,
     current: RwLock<Arc<Loaded>>,
+    denied: RwLock<BTreeSet<String>>,
 }
 
 #[derive(PartialEq)]
@@ -54,7 +56,8 @@ struct Loaded {
     roots: Arc<RootCertStore>,
     own: Arc<SingleCertAndKey>,
     server: Arc<ServerConfig>,
-    expires: SystemTime,
+    joining: Arc<ServerConfig>,
+    certificate: Peer,
     in_date: bool,
 }
 
@@ -68,7 +71,8 @@ impl Credentials {
         if !loaded.in_date {
             tracing::warn!("{OUT_OF_DATE}");
         }
-        let shared = Arc::new(Shared { dir, identity, files: files.into(), current: Arc::new(loaded).into() });
+        let (current, denied) = (Arc::new(loaded).into(), RwLock::default());
+        let shared = Arc::new(Shared { dir, identity, files: files.into(), current, denied });
         // A thread of its own, so that a stalled disk delays no handshake. Its stack is small because an agent locks
         // its memory.
         let weak = Arc::downgrade(&shared);
@@ -86,12 +90,46 @@ impl Credentials {
 
     /// When the certificate now in use expires.
     pub fn expires(&self) -> SystemTime {
-        self.current().expires
+        self.current().certificate.expires
+    }
+
+    /// The certificate now in use, as others see it.
+    pub fn own(&self) -> Peer {
+        self.current().certificate.clone()
+    }
+
+    /// From now on no server with one of these serials is dialled.
+    pub fn set_denied(&self, serials: &BTreeSet<String>) {
+        let mut denied = self.0.denied.write().unwrap_or_else(PoisonError::into_inner);
+        if *denied != *serials {
+            denied.clone_from(serials);
+        }
+    }
+
+    /// Refuses a peer that [`Self::set_denied`] named.
+    pub fn accept(&self, peer: &Peer) -> Result<(), String> {
+        let denied = self.0.denied.read().unwrap_or_else(PoisonError::into_inner).contains(&peer.serial);
+        if denied { Err(format!("the certificate {} was denied; have a new one issued", peer.serial)) } else { Ok(()) }
+    }
+
+    /// Stores and uses a renewed certificate, if it is a good one. This waits for the disk.
+    pub fn adopt(&self, cert: String) -> Result<(), String> {
+        let Shared { dir, identity, .. } = &*self.0;
+        let files = Files { cert, ..Files::read(dir).map_err(|error| error.to_string())? };
+        let new = Loaded::new(&files, identity)?;
+        if !new.in_date {
+            return Err("the new one is not in date: compare this clock with the coordinators'".into());
+        }
+        if new.certificate.expires <= self.expires() {
+            return Err("the new one would last no longer: the CA is about to expire, or a clock is wrong".into());
+        }
+        let stored = bundle::replace_file(dir, bundle::CERT, files.cert.as_bytes()).and_then(|()| self.reload());
+        stored.map(drop).map_err(|error| error.to_string())
     }
 
     /// Reads the files now, and says whether they had changed. On an error the old ones stay in use.
     pub fn reload(&self) -> Result<bool, BundleError> {
-        let Shared { dir, identity, files, current } = &*self.0;
+        let Shared { dir, identity, files, current, .. } = &*self.0;
         let mut files = files.lock().unwrap_or_else(PoisonError::into_inner);
         let new = Files::read(dir)?;
         if new == *files {
@@ -108,6 +146,10 @@ impl Credentials {
 
     pub(super) fn server_config(&self) -> Arc<ServerConfig> {
         self.current().server.clone()
+    }
+
+    pub(super) fn joining_config(&self) -> Arc<ServerConfig> {
+        self.current().joining.clone()
     }
 
     pub(super) fn client_config(&self, server: Identity) -> Result<Arc<ClientConfig>, rustls::Error> {
@@ -189,21 +231,26 @@ impl Loaded {
             .map_err(|error| format!("{} is not the key of {} ({error})", bundle::KEY, bundle::CERT))?;
         let own = Arc::new(SingleCertAndKey::from(own));
 
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&[&TLS13])
-            .map_err(|error| error.to_string())?
-            .with_client_cert_verifier(Arc::new(ClusterClients { chain: verifier, cluster: found.cluster }))
-            .with_cert_resolver(own.clone());
-        server.alpn_protocols = vec![ALPN.to_vec()];
-        // A resumed session would skip the certificate's checks.
-        server.session_storage = Arc::new(NoServerSessionStorage {});
-        server.send_tls13_tickets = 0;
-        Ok(Self { provider, roots, own, server: Arc::new(server), expires: peer.expires, in_date })
+        let serve = |clients: Arc<dyn ClientCertVerifier>, alpn: &[u8]| {
+            let mut server = ServerConfig::builder_with_provider(provider.clone())
+                .with_protocol_versions(&[&TLS13])
+                .map_err(|error| error.to_string())?
+                .with_client_cert_verifier(clients)
+                .with_cert_resolver(own.clone());
+            server.alpn_protocols = vec![alpn.to_vec()];
+            // A resumed session would skip the certificate's checks.
+            server.session_storage = Arc::new(NoServerSessionStorage {});
+            server.send_tls13_tickets = 0;
+            Ok::<_, String>(Arc::new(server))
+        };
+        let server = serve(Arc::new(ClusterClients { chain: verifier, cluster: found.cluster }), ALPN)?;
+        let joining = serve(WebPkiClientVerifier::no_client_auth(), joining::ALPN)?;
+        Ok(Self { provider, roots, own, server, joining, certificate: peer, in_date })
     }
 }
 
 /// At least one.
-fn certificates(file: &str, pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+pub fn certificates(file: &str, pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     all.ok().filter(|all| !all.is_empty()).ok_or_else(|| format!("{file} holds no whole PEM certificate"))
 }

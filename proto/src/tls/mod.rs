@@ -2,13 +2,15 @@
 
 mod client;
 mod credentials;
+pub mod joining;
 mod server;
 mod verify;
 
+pub(crate) use self::credentials::certificates;
 pub use self::{
     client::{ConnectError, channel, connect},
     credentials::Credentials,
-    server::{Connection, incoming, server},
+    server::{Connection, incoming, incoming_with, server},
 };
 pub use crate::identity::{Identity, Peer, Role};
 

@@ -8,19 +8,24 @@ use std::{
     time::Duration,
 };
 
+use rustls::server::Acceptor;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
     sync::mpsc,
     task::{AbortHandle, JoinSet},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout_at},
 };
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 use tokio_stream::{Stream, wrappers::ReceiverStream};
 use tonic::transport::{Server, server::Connected};
 
-use super::{Credentials, verify};
+use super::{
+    Credentials,
+    joining::{self, Desk},
+    verify,
+};
 use crate::identity::{self, Peer};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,11 +46,20 @@ pub fn incoming(
     listener: TcpListener,
     credentials: Credentials,
 ) -> impl Stream<Item = Result<Connection, Infallible>> + Send + Unpin + 'static {
+    incoming_with(listener, credentials, None)
+}
+
+/// Like [`incoming`]. Joiners go to `desk`, and never appear in the stream.
+pub fn incoming_with(
+    listener: TcpListener,
+    credentials: Credentials,
+    desk: Option<Desk>,
+) -> impl Stream<Item = Result<Connection, Infallible>> + Send + Unpin + 'static {
     let (sender, receiver) = mpsc::channel(64);
     tokio::spawn(async move {
         tokio::select! {
             () = sender.closed() => {}
-            () = accept(listener, credentials, &sender) => {}
+            () = accept(listener, credentials, desk, &sender) => {}
         }
     });
     ReceiverStream::new(receiver)
@@ -54,6 +68,7 @@ pub fn incoming(
 async fn accept(
     listener: TcpListener,
     credentials: Credentials,
+    desk: Option<Desk>,
     sender: &mpsc::Sender<Result<Connection, Infallible>>,
 ) {
     let mut handshakes = JoinSet::new();
@@ -75,7 +90,7 @@ async fn accept(
         tokio::select! {
             biased;
             Some(done) = handshakes.join_next() => match done {
-                Ok((_, Ok(connection))) => drop(sender.send(Ok(connection)).await),
+                Ok((_, Ok(Some(connection)))) => drop(sender.send(Ok(connection)).await),
                 Ok((from, Err(error))) if is_refusal(&error) => {
                     warn(format!("no TLS connection with {from}: {}", verify::explain(&error)));
                 }
@@ -89,8 +104,8 @@ async fn accept(
             }
             accepted = listener.accept(), if !full => match accepted {
                 Ok((tcp, from)) => {
-                    let acceptor = TlsAcceptor::from(credentials.server_config());
-                    let task = handshakes.spawn(async move { (from, handshake(tcp, acceptor).await) });
+                    let handshake = handshake(tcp, credentials.clone(), desk.clone());
+                    let task = handshakes.spawn(async move { (from, handshake.await) });
                     by_age.push_back((Instant::now(), task));
                 }
                 Err(error) => {
@@ -107,7 +122,8 @@ fn is_refusal(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::InvalidData
 }
 
-async fn handshake(tcp: TcpStream, acceptor: TlsAcceptor) -> io::Result<Connection> {
+/// `None` for a joiner, who has been answered.
+async fn handshake(tcp: TcpStream, credentials: Credentials, desk: Option<Desk>) -> io::Result<Option<Connection>> {
     tcp.set_nodelay(true)?;
     // Clients that lose power never say goodbye. These free their connections within about half a minute.
     let socket = SockRef::from(&tcp);
@@ -115,12 +131,18 @@ async fn handshake(tcp: TcpStream, acceptor: TlsAcceptor) -> io::Result<Connecti
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(3 * probe).with_interval(probe).with_retries(3))?;
     socket.set_tcp_user_timeout(Some(6 * probe))?;
 
-    let mut stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(tcp)).await??;
+    let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
+    let start = timeout_at(deadline, LazyConfigAcceptor::new(Acceptor::default(), tcp)).await??;
+    let joins = start.client_hello().alpn().is_some_and(|mut offered| offered.any(|name| name == joining::ALPN));
+    if let Some(desk) = desk.filter(|_| joins) {
+        return joining::serve(start, credentials.joining_config(), desk).await.map(|()| None);
+    }
+    let mut stream = timeout_at(deadline, start.into_stream(credentials.server_config())).await??;
     let session = stream.get_mut().1;
     session.set_buffer_limit(Some(SEND_BUFFER));
     let certificate = session.peer_certificates().and_then(<[_]>::first).ok_or(io::ErrorKind::InvalidData)?;
     let (_, peer) = identity::read(certificate).map_err(io::Error::other)?;
-    Ok(Connection { stream: Box::new(stream), peer })
+    Ok(Some(Connection { stream: Box::new(stream), peer }))
 }
 
 /// A verified connection. Each of its requests carries its [`Peer`].

@@ -1,0 +1,147 @@
+//! Certificates after `picket init`: joining, renewal and denial.
+
+mod joining;
+mod service;
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use picket_core::names::Name;
+use picket_proto::{
+    bundle::{self, Bundle},
+    pki::Authority,
+    renewal,
+    tls::{Identity, Peer, Role},
+    v1,
+};
+use tokio::sync::Semaphore;
+use tonic::{Request, Status, service::Interceptor};
+
+use crate::{engine::Engine, kubernetes::Kubernetes};
+
+/// Joiners that are attended to at once. Each may cost a call to Kubernetes before it has proved anything.
+const JOINERS: usize = 4;
+const MOST_SEEN: usize = 100_000;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(id = "joining")]
+pub struct Args {
+    /// Let this service account's pods join as the agents of the nodes that they run on
+    #[arg(long, env = "PICKET_JOIN_ACCOUNT", value_name = "NAMESPACE/NAME", value_parser = user_name)]
+    pub join_account: Option<String>,
+}
+
+fn user_name(text: &str) -> Result<String, &'static str> {
+    let parts = text.trim().split_once('/').and_then(|(a, b)| a.parse::<Name>().ok().zip(b.parse::<Name>().ok()));
+    let (namespace, name) = parts.ok_or("write it as NAMESPACE/NAME, such as kube-system/picket-agent")?;
+    Ok(format!("system:serviceaccount:{namespace}:{name}"))
+}
+
+/// The certificates that have called this process, so that an operator can find a serial.
+#[derive(Default)]
+pub struct Seen(Mutex<BTreeSet<(Role, Name, String)>>);
+
+impl Seen {
+    pub fn note(&self, peer: &Peer) {
+        let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if seen.len() < MOST_SEEN {
+            seen.insert((peer.role, peer.name.clone(), peer.serial.clone()));
+        }
+    }
+
+    fn all(&self) -> BTreeSet<(Role, Name, String)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+#[derive(Clone)]
+pub struct Certificates {
+    engine: Engine,
+    bundle: Arc<Bundle>,
+    /// With the user name of the service account whose pods may join.
+    kubernetes: Option<(Arc<Kubernetes>, String)>,
+    joiners: Arc<Semaphore>,
+}
+
+impl Certificates {
+    pub fn new(
+        args: Args,
+        engine: Engine,
+        bundle: &Bundle,
+        kubernetes: Option<Arc<Kubernetes>>,
+    ) -> anyhow::Result<Self> {
+        anyhow::ensure!(
+            args.join_account.is_none() || kubernetes.is_some(),
+            "--join-account needs Kubernetes: add --kubeconfig or --in-cluster"
+        );
+        let (bundle, joiners) = (Arc::new(bundle.clone()), Arc::new(Semaphore::new(JOINERS)));
+        Ok(Self { engine, bundle, kubernetes: kubernetes.zip(args.join_account), joiners })
+    }
+
+    /// Refuses denied certificates, for a service that does not look for itself.
+    pub fn guard(&self) -> impl Interceptor + Clone + use<> {
+        let engine = self.engine.clone();
+        move |request: Request<()>| engine.accept(Peer::of(&request)?).map(|()| request)
+    }
+
+    /// Renews this coordinator's own certificate, and keeps it from dialling a denied one. It never returns.
+    pub async fn run(&self) {
+        let credentials = self.engine.credentials();
+        let own = || async {
+            let renewed = self.renew(&credentials.own(), self.bundle.own_addresses()).await;
+            renewed.map_err(|status| status.message().to_owned())
+        };
+        let follow_denials = async {
+            let mut applied = self.engine.applied();
+            loop {
+                self.engine.read(|me, _| credentials.set_denied(&me.state.denied));
+                if applied.changed().await.is_err() {
+                    return;
+                }
+            }
+        };
+        tokio::join!(renewal::keep(credentials.clone(), own), follow_denials);
+    }
+
+    async fn renew(&self, holder: &Peer, addresses: &[String]) -> Result<String, Status> {
+        self.engine.accept(holder)?;
+        let identity = self.identity(holder.role, holder.name.clone());
+        let signed =
+            self.authority().await?.sign_as(Some(&holder.serial), &identity, addresses, holder.lifetime, &holder.key);
+        signed.map_err(|error| Status::failed_precondition(error.to_string()))
+    }
+
+    /// Read for each use, so that a new key needs no restart.
+    async fn authority(&self) -> Result<Authority, Status> {
+        let (dir, name) = (self.bundle.dir.clone(), self.bundle.name.clone());
+        let read = move || -> anyhow::Result<_> {
+            anyhow::ensure!(
+                dir.join(bundle::CA_KEY).exists(),
+                "the coordinator {name} has no {}, so it signs nothing: use `picket issue`, or copy that file into \
+                 each coordinator's bundle",
+                bundle::CA_KEY
+            );
+            let read = |file| bundle::read_text(&dir.join(file));
+            Ok(Authority::from_pem(&read(bundle::CA)?, &read(bundle::CA_KEY)?)?)
+        };
+        let read = tokio::task::spawn_blocking(read).await.map_err(|error| Status::internal(error.to_string()))?;
+        read.map_err(|error| Status::failed_precondition(error.to_string()))
+    }
+
+    fn identity(&self, role: Role, name: Name) -> Identity {
+        Identity { cluster: self.bundle.cluster.clone(), role, name }
+    }
+
+    fn members(&self) -> Vec<v1::JoinAddress> {
+        let members = self.engine.raft().watch().borrow().members.clone().into_iter();
+        members.map(|it| v1::JoinAddress { name: it.name.into(), addresses: it.addresses }).collect()
+    }
+
+    /// After this the state holds every denial that was committed before the call.
+    async fn lead(&self) -> Result<(), Status> {
+        let term = self.engine.term().ok_or(crate::raft::CallError::NotLeader)?;
+        Ok(self.engine.confirm(term).await.map_err(|_| crate::raft::CallError::NotLeader)?)
+    }
+}

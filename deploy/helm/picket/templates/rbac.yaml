@@ -1,0 +1,3 @@
+{{- if .Values.rbac.create }}
+{{ .Files.Get "rbac.yaml" }}
+{{- end }}

@@ -1,0 +1,227 @@
+//! Joining, renewal and denial, and a rolling upgrade while certificates renew.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+};
+
+use crate::{
+    command::run,
+    lab::{BIN, LOGS, ROOT},
+    prelude::*,
+    site::{CLUSTER, node_in},
+};
+
+/// Agents disarm a day before a certificate expires, so these are good for twelve seconds, and renew every six.
+const VALID_FOR: &str = "1d12s";
+
+/// Like [`Site::start`], with certificates that keep renewing, and every agent armed.
+fn start(lab: &Lab, plan: SitePlan, spec: &Value) -> Result<Site> {
+    let (site, folder) = (Site::install(lab, plan)?, Site::bundle(""));
+    let SitePlan { coordinators, agents, coordinator_address, .. } = site.plan();
+    let founders = coordinators.iter().map(|it| format!("{}={}", Site::coordinator_name(it), coordinator_address(it)));
+    let founders = founders.collect::<Vec<_>>().join(",");
+    fs::remove_dir_all(&folder)?;
+    Site::picket(&["init", &folder, "--cluster", CLUSTER, "--coordinator", &founders, "--valid-for", VALID_FOR])?;
+    for host in agents {
+        Site::picket(&["issue", &folder, "--node", host.name(), "--valid-for", VALID_FOR])?;
+    }
+    coordinators.iter().chain(agents).try_for_each(Host::power_on)?;
+    site.leader()?;
+    site.apply(spec)?;
+    wait_for_armed(&site, agents)?;
+    Ok(site)
+}
+
+fn wait_for_armed(site: &Site, hosts: &[Host]) -> Result<Value> {
+    let armed = |it: &Value| it["watchdog"] == "lease" && it["settled"] == true && it["stopped"] == false;
+    site.wait_for_status("the agents to be armed", |status| {
+        hosts.iter().all(|host| node_in(status, host.name()).is_some_and(armed) && host.watchdog().is_armed())
+    })
+}
+
+fn certificate(bundle: &str) -> Result<String> {
+    Ok(fs::read_to_string(format!("{}/cert.pem", Site::bundle(bundle)))?)
+}
+
+fn wait_for_renewal(bundles: &[String]) -> Result<()> {
+    let before = bundles.iter().map(|it| certificate(it)).collect::<Result<Vec<_>>>()?;
+    let renewed =
+        |(it, old): (&String, &String)| wait_until(&format!("{it} to renew"), || Ok(certificate(it)? != *old));
+    bundles.iter().zip(&before).try_for_each(renewed)
+}
+
+fn serial(bundle: &str) -> Result<String> {
+    let shown = Site::picket(&["certificate", "show", &Site::bundle(bundle), "-o", "json"])?;
+    Ok(serde_json::from_str::<Value>(&shown)?["serial"].as_str().context("no serial")?.into())
+}
+
+fn refused<T>(outcome: Result<T>, cause: &str) -> Result<()> {
+    let error = outcome.err().with_context(|| format!("it was not refused with {cause:?}"))?;
+    ensure!(error.to_string().contains(cause), "expected {cause:?}, and got: {error}");
+    Ok(())
+}
+
+pub fn joining(lab: &Lab) -> Result<()> {
+    let [c1, c2, c3, n1, n2, n3, new] = lab.hosts(["c1", "c2", "c3", "n1", "n2", "n3", "new"])?;
+    let site = start(
+        lab,
+        SitePlan::new([&c1, &c2, &c3], [&n1, &n2, &n3]),
+        &json!({"nodes": {"new": {"lease": "5s"}}, "defaults": {"lease": "30s"}}),
+    )?;
+    let token = |flags: &[&str]| site.admin(&[&["token", "create"], flags].concat());
+    let join = |token: &Value, bundle: &str, flags: &[&str]| {
+        fs::write(format!("{}/token", new.var()), format!("{}\r\n", token["token"].as_str().context("no token")?))?;
+        let join = ["picket-agent", "join", "--token-file", "/var/token", "--bundle", &Site::bundle(bundle)];
+        new.run(&[&join, flags].concat())
+    };
+    new.set_auto_boot(false);
+    new.power_on()?;
+
+    let (brief, open, named) = (token(&["--ttl", "1s"])?, token(&[])?, token(&["--node", "new"])?);
+    join(&open, "new", &[])?;
+    let mode = fs::metadata(format!("{}/key.pem", Site::bundle("new")))?.permissions().mode();
+    ensure!(mode & 0o077 == 0, "others may read the key: {mode:o}");
+    let first = serial("new")?;
+    join(&open, "new", &[]).context("joining twice should keep the bundle")?;
+    site.add_agent(&new)?;
+    refused(join(&open, "other", &["--node", "n1"]), "the name n1 is taken")?;
+    refused(join(&open, "other", &[]), "the name new is taken")?;
+    refused(join(&named, "other", &["--node", "n9"]), "the token is for new")?;
+    site.admin(&["token", "revoke", open["id"].as_str().context("no id")?])?;
+    refused(join(&open, "other", &["--node", "n9"]), "revoked")?;
+    refused(join(&brief, "other", &["--node", "n9"]), "expired")?;
+    ensure!(!fs::exists(Site::bundle("other"))?, "a refused join left a bundle");
+    refused(Site::picket(&["token", "create", "--bundle", &Site::bundle("n1")]), "may not do this")?;
+
+    // A second holder of the name, and a renewal, both go by the first serial.
+    join(&named, "second", &[])?;
+    wait_for_armed(&site, std::slice::from_ref(&new))?;
+    wait_for_renewal(&["new".into()])?;
+    ensure!(serial("new")? == first && serial("second")? == first, "the node has several serials");
+    let listed = site.admin(&["certificate", "list"])?;
+    for name in ["new", "n1", "admin"] {
+        let serial = serial(name)?;
+        let fits = |it: &Value| it["name"] == name && it["serial"] == serial;
+        ensure!(listed["certificates"].as_array().is_some_and(|all| all.iter().any(fits)), "no {name} in {listed}");
+    }
+    refused(site.admin(&["certificate", "deny", &serial("admin")?, "--yes"]), "your own")?;
+
+    // The node resets only if the witnesses refuse it too.
+    wait_for_armed(&site, std::slice::from_ref(&new))?;
+    let (epoch, since) = (site.epoch("new")?, now());
+    site.admin(&["certificate", "deny", &first, "--yes"])?;
+    lab.journal().wait_for_stop(&new, since)?;
+    site.agent(&new).uninstall();
+    new.power_on()?;
+    refused(join(&named, "new", &[]), "it was denied")?;
+    join(&named, "new", &["--replace"])?;
+    ensure!(serial("new")? != first, "it was given the denied serial again");
+    site.add_agent(&new)?;
+
+    let leader = site.leader()?;
+    let follower = [&c1, &c2, &c3].into_iter().find(|it| **it != leader).context("no follower")?;
+    let (name, unit) = (Site::coordinator_name(follower), site.coordinator(follower));
+    let answers = |wanted: bool| {
+        let fits = |it: &Value| it["name"] == name && it["answering"] == wanted;
+        site.wait_for_status(&format!("{name} to be answering: {wanted}"), |status| {
+            status["coordinators"].as_array().is_some_and(|all| all.iter().any(fits))
+        })
+    };
+    unit.stop()?;
+    site.admin(&["certificate", "deny", &serial(&name)?, "--yes"])?;
+    unit.start()?;
+    let refusal = format!("{} was denied", serial(&name)?);
+    wait_until("the others to refuse its Raft calls", || Ok(unit.log()?.contains(&refusal)))?;
+    answers(false)?;
+    site.admin(&["certificate", "allow", &serial(&name)?])?;
+    answers(true)?;
+    site.wait_for_return("new", epoch)?;
+
+    for token in [open, named] {
+        let mac = token["token"].as_str().and_then(|it| it.rsplit('.').next()).context("no token")?;
+        ensure!(run("grep", &["-rqF", "-e", mac, LOGS]).is_err(), "a token is in a log");
+    }
+    lab.journal().check_unharmed([&c1, &c2, &c3, &n1, &n2, &n3])
+}
+
+pub fn rolling_upgrade(lab: &Lab) -> Result<()> {
+    let (coordinators, agents) = (lab.hosts(["c1", "c2", "c3"])?, lab.hosts(["n1", "n2", "n3"])?);
+    // The next release is a copy of this one, in a folder that comes first on PATH from the upgrade on.
+    let (next, upgrading) = (format!("{ROOT}/next"), Arc::new(AtomicBool::new(false)));
+    fs::create_dir(&next)?;
+    for program in ["picket", "picket-agent"] {
+        fs::copy(format!("{BIN}/{program}"), format!("{next}/{program}"))?;
+    }
+    let release = || {
+        let (next, upgrading) = (next.clone(), upgrading.clone());
+        Box::new(move |_: &Host, it: Service| if upgrading.load(Ordering::SeqCst) { it.env("PATH", &next) } else { it })
+    };
+    let plan = SitePlan { coordinator: release(), agent: release(), ..SitePlan::new(&coordinators, &agents) };
+    let spec = |round: u32| json!({"defaults": {"lease": "10s"}, "guards": {"maxConcurrent": 1 + round % 2}});
+    let site = start(lab, plan, &spec(0))?;
+    let volumes = agents.iter().map(|host| Volume::new(host.name())).collect::<Result<Vec<_>>>()?;
+    volumes.iter().zip(&agents).try_for_each(|(volume, host)| volume.start_writer(host).map(drop))?;
+    let epochs = || agents.iter().map(|host| site.epoch(host.name())).collect::<Result<Vec<_>>>();
+    let before = epochs()?;
+
+    upgrading.store(true, Ordering::SeqCst);
+    let done = AtomicBool::new(false);
+    let (replaced, applied) = thread::scope(|scope| {
+        // Each new spec is a commit, and a new assignment for every agent.
+        let load = scope.spawn(|| {
+            let rounds = (1..2000).take_while(|_| !done.load(Ordering::SeqCst));
+            rounds.inspect(|_| thread::sleep(millis(300))).filter(|round| site.apply(&spec(*round)).is_ok()).count()
+        });
+        let replaced = replace_all(&site, &next);
+        done.store(true, Ordering::SeqCst);
+        (replaced, load.join().unwrap_or(0))
+    });
+    replaced?;
+    ensure!(applied > 0, "no spec was applied during the upgrade");
+
+    // After three renewals, every certificate that was seen at the last restart is too old to arm under.
+    let names = coordinators.iter().map(Site::coordinator_name).chain(agents.iter().map(|it| it.name().into()));
+    let names: Vec<_> = names.collect();
+    (0..3).try_for_each(|_| wait_for_renewal(&names))?;
+    wait_for_armed(&site, &agents)?;
+
+    let events = site.events()?;
+    let harm = events.iter().find(|it| ["condemned", "fenced"].iter().any(|kind| it["event"] == *kind));
+    ensure!(harm.is_none() && epochs()? == before, "a node was fenced or admitted again: {harm:?}");
+    for volume in &volumes {
+        volume.wait_for_write(now(), |_| true)?;
+    }
+    lab.journal().check_unharmed(coordinators.iter().chain(&agents))
+}
+
+fn replace_all(site: &Site, next: &str) -> Result<()> {
+    let SitePlan { coordinators, agents, .. } = site.plan();
+    let runs_next =
+        |host: &Host| wait_for("the new program", || host.sh(&format!("ls -l /proc/*/exe | grep -q {next}")).map(Some));
+    for host in coordinators {
+        ensure!(site.coordinator(host).stop()?.success(), "the coordinator of {host} did not stop cleanly");
+        host.install(site.coordinator_service(host, &Site::coordinator_name(host))?)?;
+        runs_next(host)?;
+        wait_until(
+            "the coordinator to serve",
+            || Ok(site.coordinator(host).log()?.matches("has started").count() > 1),
+        )?;
+        site.wait_for_status("every coordinator to answer", |status| {
+            status["coordinators"].as_array().is_some_and(|all| all.iter().all(|it| it["answering"] == true))
+        })?;
+    }
+    for host in agents {
+        ensure!(site.agent(host).stop()?.success(), "the agent of {host} did not stop cleanly");
+        ensure!(!host.watchdog().is_armed(), "the agent of {host} left its watchdog running");
+        site.add_agent(host)?;
+        runs_next(host)?;
+        wait_for_armed(site, agents)?;
+    }
+    Ok(())
+}
