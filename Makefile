@@ -4,7 +4,7 @@ CARGO ?= cargo
 # How long the open-ended scenarios of `make jepsen` go on.
 TIME = 10m
 CACHE := $(HOME)/.cache/picket
-BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+TARGET := $(or $(CARGO_TARGET_DIR),target)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)" "HOME=$(HOME)")
 export PATH := $(CACHE)/venv/bin:$(CACHE)/kubernetes/bin:$(CACHE)/cargo-deny/bin:$(PATH):/usr/sbin:/sbin
 
@@ -12,7 +12,7 @@ export PATH := $(CACHE)/venv/bin:$(CACHE)/kubernetes/bin:$(CACHE)/cargo-deny/bin
 FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard))
 SHELL_FILES = $(sort $(filter %.sh,$(FILES)) $(shell awk 'FNR == 1 { if (/^.!.*[\/ ](ba|da)?sh( |$$)/) print FILENAME; nextfile }' $(FILES) </dev/null))
 
-.PHONY: test setup lint unit sim binaries lab jepsen packages
+.PHONY: test setup lint unit sim binaries lab jepsen release bench packages
 .NOTPARALLEL:
 
 test: setup lint unit sim lab
@@ -40,14 +40,21 @@ binaries:
 	$(CARGO) build --locked --workspace --bins
 
 lab: setup binaries
-	$(AS_ROOT) $(BIN)/picket-jepsen run --suite ci --workload jepsen/workloads/ledger.sh
+	$(AS_ROOT) $(TARGET)/debug/picket-jepsen run --suite ci --workload jepsen/workloads/ledger.sh
 
-jepsen: setup
-	.ci/setup-guests
+release:
 	$(CARGO) build --locked --release --workspace --bins
-	$(AS_ROOT) $(BIN)/../release/picket-jepsen run --suite all --time $(TIME)
+
+jepsen: setup release
+	.ci/setup-guests
+	$(AS_ROOT) $(TARGET)/release/picket-jepsen run --suite all --time $(TIME)
+
+# `make bench ONLY="hang lease"` runs those, and keeps the other results.
+bench: setup release
+	$(AS_ROOT) $(TARGET)/release/picket-jepsen bench run --out $(TARGET)/bench $(ONLY)
+	$(TARGET)/release/picket-jepsen bench report $(TARGET)/bench
 
 # `make packages FROM=DIR` packs the programs in DIR, and builds none.
 packages:
 	$(if $(FROM),,$(CARGO) build --locked --release -p picket -p picket-agent)
-	deploy/packages/build $(or $(FROM),$(BIN:/debug=/release)) $(BIN:/debug=/packages) $(FORMATS)
+	deploy/packages/build $(or $(FROM),$(TARGET)/release) $(TARGET)/packages $(FORMATS)

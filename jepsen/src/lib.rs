@@ -36,7 +36,9 @@
 //! | a history, the four checkers and a report | [`chaos::trial`] |
 //! | Kubernetes | [`kubernetes::Kubernetes`] |
 //! | real kernels | [`qemu::Guest`] |
+//! | figures | [`bench`] |
 
+pub mod bench;
 pub mod chaos;
 pub mod command;
 pub mod kubernetes;

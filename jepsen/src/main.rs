@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use picket_jepsen::{kubernetes::csi, probe, runner, volume};
+use picket_jepsen::{bench, kubernetes::csi, probe, runner, volume};
 
 /// Runs Picket on lab machines, breaks things, and judges by what the machines really did.
 #[derive(Parser)]
@@ -14,6 +14,9 @@ enum Cli {
     List(runner::ListOptions),
     /// Run scenarios, each in a lab of its own (needs root)
     Run(runner::RunOptions),
+    /// Measure speed, cost and scale
+    #[command(subcommand)]
+    Bench(bench::Command),
     #[command(flatten)]
     Internal(Internal),
 }
@@ -37,6 +40,7 @@ fn run(cli: Cli) -> Result<bool> {
     match cli {
         Cli::List(options) => runner::list(&options),
         Cli::Run(options) => return runner::run(&options),
+        Cli::Bench(command) => return command.run(),
         Cli::Internal(Internal::Supervise(job)) => return runner::supervise(&job),
         Cli::Internal(Internal::Play(job)) => runner::play(&job)?,
         Cli::Internal(Internal::Write { file, host, writer }) => volume::write_for_ever(&file, &host, &writer)?,

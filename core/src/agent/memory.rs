@@ -2,7 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{grantor::Revocations, message::Assignment, names::Nonce, terms::{Mode, Terms}, time::Instant};
+use crate::{
+    grantor::Revocations,
+    message::Assignment,
+    names::Nonce,
+    terms::{Mode, Terms},
+    time::Instant,
+};
 
 /// Store it whenever it changes, *before* sending anything or giving the keeper new orders. It is valid only in the
 /// boot that wrote it.

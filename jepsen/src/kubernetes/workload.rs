@@ -50,6 +50,11 @@ impl Kubernetes {
 
     /// Creates the volume `name` and a StatefulSet that writes to it. Only a real kubelet runs the writer.
     pub fn create_database(&self, name: &str) -> Result<Database> {
+        self.create_database_on(name, json!({}))
+    }
+
+    /// The same, on the Nodes that have these labels.
+    pub fn create_database_on(&self, name: &str, labels: Value) -> Result<Database> {
         let (volume, size, modes) = (Volume::new(name)?, json!({"storage": "1Gi"}), ["ReadWriteOnce"]);
         let driver = json!({"metadata": {"name": DRIVER}, "spec": {"attachRequired": true}});
         self.api.ensure("/apis/storage.k8s.io/v1/csidrivers", &driver)?;
@@ -59,7 +64,9 @@ impl Kubernetes {
             json!({"accessModes": modes, "volumeName": name, "storageClassName": "", "resources": {"requests": size}});
         let claims = "/api/v1/namespaces/default/persistentvolumeclaims";
         self.api.create(claims, &json!({"metadata": {"name": name}, "spec": spec}))?;
-        self.create_workload("statefulsets", name, &writer_pod(json!({"persistentVolumeClaim": {"claimName": name}})))?;
+        let mut pod = writer_pod(json!({"persistentVolumeClaim": {"claimName": name}}));
+        pod["nodeSelector"] = labels;
+        self.create_workload("statefulsets", name, &pod)?;
         Ok(Database { volume, pod: format!("{name}-0") })
     }
 

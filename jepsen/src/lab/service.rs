@@ -66,6 +66,7 @@ impl Service {
 pub(super) struct Process {
     service: Service,
     cgroup: Cgroup,
+    pid: u32,
     pidfd: OwnedFd,
     status: OnceLock<ExitStatus>,
     disowned: AtomicBool,
@@ -129,7 +130,7 @@ impl Host {
         let (mut child, cgroup) = self.enter(state, service, log.try_clone()?.into(), log.into())?;
         let pidfd = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
         let (status, disowned) = Default::default();
-        let process = Arc::new(Process { service: service.clone(), cgroup, pidfd, status, disowned });
+        let process = Arc::new(Process { service: service.clone(), cgroup, pid: child.id(), pidfd, status, disowned });
         state.boot.as_mut().context("no boot")?.processes.insert(name.clone(), process.clone());
         let unit = self.unit(name);
         unit.record("started");
@@ -243,6 +244,11 @@ impl Unit {
 
     pub fn is_running(&self) -> bool {
         self.process().is_ok_and(|process| process.status.get().is_none())
+    }
+
+    /// As the scenario sees it, and not its host.
+    pub fn pid(&self) -> Result<u32> {
+        Ok(self.process()?.pid)
     }
 
     /// All that it has printed, in every boot.

@@ -26,6 +26,8 @@ use crate::{
 
 /// Beyond `--time`, a scenario that takes this long is stuck.
 const LIMIT: Duration = secs(20 * 60);
+/// All that a lab gets of the environment, so that no credential of the user's reaches it.
+const INHERITED: [&str; 6] = ["PATH", "CI", "HOME", "RUST_LOG", "RUST_BACKTRACE", crate::bench::SETTINGS_VARIABLE];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -147,13 +149,13 @@ pub fn run(options: &RunOptions) -> Result<bool> {
 }
 
 fn choose(options: &RunOptions) -> Result<Vec<&'static Scenario>> {
+    let mut chosen: Vec<_> = scenarios::ALL.iter().filter(|scenario| options.suite >= Some(scenario.suite)).collect();
     for name in &options.scenarios {
-        scenarios::find(name)?;
+        if chosen.iter().all(|scenario| scenario.name != name) {
+            chosen.push(scenarios::find(name)?);
+        }
     }
-    let wanted = |scenario: &&Scenario| {
-        options.scenarios.iter().any(|name| name == scenario.name) || options.suite >= Some(scenario.suite)
-    };
-    Ok(scenarios::ALL.iter().filter(wanted).collect())
+    Ok(chosen)
 }
 
 fn start(runner: &Path, scenario: &Scenario, job: &Job) -> Result<Child> {
@@ -175,7 +177,7 @@ fn start(runner: &Path, scenario: &Scenario, job: &Job) -> Result<Child> {
         .arg("supervise")
         .args(job.args())
         .env_clear()
-        .envs(["PATH", "CI", "HOME", "RUST_LOG", "RUST_BACKTRACE"].iter().filter_map(|k| Some((k, env::var_os(k)?))))
+        .envs(INHERITED.iter().filter_map(|k| Some((k, env::var_os(k)?))))
         .stdin(Stdio::piped())
         .stdout(log.try_clone()?)
         .stderr(log)

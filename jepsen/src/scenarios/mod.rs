@@ -1,11 +1,11 @@
 //! The table of scenarios. To add one, write its function and give it an entry in [`ALL`].
 
+mod certificates;
 mod chaos;
 mod controls;
 mod fencing;
-mod kubernetes;
-mod certificates;
 mod helm_install;
+mod kubernetes;
 mod lab_check;
 mod lab_check_kubernetes;
 mod qemu_power_cut;
@@ -144,7 +144,11 @@ pub mod needs {
     pub const KUBELETS: &[&str] = &["kubelet", "containerd", "ctr", "runc", "busybox"];
 }
 
+/// What `bench run` starts for each benchmark. It is in no suite.
+const BENCH: Scenario =
+    Scenario { name: "bench", run: crate::bench::play, suite: All, weight: Heavy, needs: &[PICKET], about: "" };
+
 pub fn find(name: &str) -> Result<&'static Scenario> {
-    let found = ALL.iter().find(|scenario| scenario.name == name);
+    let found = ALL.iter().chain([&BENCH]).find(|scenario| scenario.name == name);
     found.with_context(|| format!("no scenario is called {name:?}; `picket-jepsen list` names them"))
 }

@@ -195,6 +195,7 @@ impl Played {
                 stopped: false,
                 may_start: true,
                 directory: Directory {
+                    denied: Default::default(),
                     revision: 1,
                     coordinators: vec![member],
                     panel: vec![name("n1")],
@@ -209,7 +210,14 @@ impl Played {
         Some(Answer {
             sent: heartbeat.sent,
             verdict: world.verdict.unwrap_or(Verdict::Promise),
-            origin: Some(Origin { id: COORDINATOR, cluster: CLUSTER, stamp, holder: None, successor: false }),
+            origin: Some(Origin {
+                id: COORDINATOR,
+                cluster: CLUSTER,
+                stamp,
+                holder: None,
+                successor: false,
+                coordinators: Vec::new(),
+            }),
             assignment: world.assignment.clone().map(Box::new),
             revocations: Some(Revocations::default()),
         })

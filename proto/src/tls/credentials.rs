@@ -63,6 +63,20 @@ struct Loaded {
 
 impl Credentials {
     pub fn load(bundle: &Bundle) -> Result<Self, BundleError> {
+        let credentials = Self::load_once(bundle)?;
+        // A thread of its own, so that a stalled disk delays no handshake. Its stack is small because an agent locks
+        // its memory.
+        let weak = Arc::downgrade(&credentials.0);
+        thread::Builder::new()
+            .name("credentials".into())
+            .stack_size(256 << 10)
+            .spawn(move || watch(&weak))
+            .map_err(|cause| BundleError::Read { path: bundle.dir.clone(), cause })?;
+        Ok(credentials)
+    }
+
+    /// Like [`Self::load`], but only [`Self::reload`] notices changed files.
+    pub fn load_once(bundle: &Bundle) -> Result<Self, BundleError> {
         let (dir, identity) = (bundle.dir.clone(), bundle.identity());
         let files = Files::read(&dir)?;
         let invalid = |why| BundleError::Invalid { path: bundle.dir.clone(), why };
@@ -72,16 +86,7 @@ impl Credentials {
             tracing::warn!("{OUT_OF_DATE}");
         }
         let (current, denied) = (Arc::new(loaded).into(), RwLock::default());
-        let shared = Arc::new(Shared { dir, identity, files: files.into(), current, denied });
-        // A thread of its own, so that a stalled disk delays no handshake. Its stack is small because an agent locks
-        // its memory.
-        let weak = Arc::downgrade(&shared);
-        thread::Builder::new()
-            .name("credentials".into())
-            .stack_size(256 << 10)
-            .spawn(move || watch(&weak))
-            .map_err(|cause| BundleError::Read { path: bundle.dir.clone(), cause })?;
-        Ok(Self(shared))
+        Ok(Self(Arc::new(Shared { dir, identity, files: files.into(), current, denied })))
     }
 
     pub fn identity(&self) -> &Identity {

@@ -1,0 +1,70 @@
+//! An armed agent on a host that is out of CPU and memory. The load is held to that host's cgroup, and ends by itself.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    thread::sleep,
+};
+
+use super::{Bench, stage::numbered, timeline::check_only_condemned, usage::number};
+use crate::prelude::*;
+
+const CPU_PERCENT: u64 = 25;
+const MEMORY_MIB: u64 = 128;
+const SPINNERS: usize = 8;
+const EATERS: usize = 2;
+const METRICS_PORT: u16 = 9421;
+/// The default, on a node with no power device.
+const LEASE_SECONDS: f64 = 5.0;
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let (coordinators, nodes) = (numbered(&bench.lab, "c", 3)?, numbered(&bench.lab, "n", 3)?);
+    let host = &nodes[0];
+    host.delegate_cgroups()?;
+    let agent = Box::new(|host: &Host, service: Service| {
+        service.args(["--metrics-listen".into(), format!("{}:{METRICS_PORT}", host.ip())])
+    });
+    let site = Site::start(&bench.lab, SitePlan { agent, ..SitePlan::new(&coordinators, &nodes) })?;
+    site.wait_until_settled(&nodes)?;
+    ensure!(site.node(host.name())?["watchdog"] == "lease", "{host} is not armed");
+    host.limit(CPU_PERCENT, MEMORY_MIB << 20)?;
+    bench.begin()?;
+
+    let mut lease = lease_until(host)?;
+    let end = now() + bench.duration().as_secs_f64();
+    // `tail` keeps its one endless line in memory, until the host's OOM killer ends it.
+    let eat = format!("head -c {}M /dev/zero | tail >/dev/null", 2 * MEMORY_MIB);
+    let loads = std::iter::repeat_n(":", SPINNERS).chain(std::iter::repeat_n(eat.as_str(), EATERS));
+    for (number, work) in loads.enumerate() {
+        let (seconds, script) = (bench.settings.seconds.to_string(), format!("while :; do {work}; done"));
+        host.spawn(Service::new(&format!("load-{number}"), ["timeout", &seconds, "sh", "-c", &script]))?;
+    }
+    // No lease lapsed if each look came back before the lease that the last one showed had run out.
+    let (mut lapses, mut oldest) = (0, 0.0);
+    while now() < end {
+        sleep(millis(250));
+        let next = lease_until(host);
+        bench.lab.journal().check_unharmed([host])?;
+        let left = lease - now();
+        lapses += u32::from(left <= 0.0);
+        oldest = f64::max(oldest, LEASE_SECONDS - left);
+        lease = next?;
+    }
+    let (throttled, killed) = host.limits_hit()?;
+    ensure!(throttled > 0 && killed > 0, "the load did not exhaust {host}: {throttled} throttles, {killed} OOM kills");
+    bench.record("lapses", lapses.into());
+    bench.record("lease used", oldest);
+    bench.record("oom kills", killed as f64);
+    check_only_condemned(&site.events()?, &[])?;
+    bench.lab.journal().check_unharmed(&bench.lab.all_hosts())
+}
+
+/// A time until which the agent's lease lasts at least.
+fn lease_until(host: &Host) -> Result<f64> {
+    let (asked, mut page) = (now(), String::new());
+    let mut stream = TcpStream::connect_timeout(&(host.ip(), METRICS_PORT).into(), secs(30))?;
+    stream.set_read_timeout(Some(secs(30)))?;
+    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+    stream.read_to_string(&mut page).context("the agent's metrics did not come")?;
+    Ok(asked + number(&page, "picket_agent_lease_remaining_seconds")?)
+}

@@ -1,0 +1,129 @@
+//! Thousands of agents in this one process. Each is the product's own `Agent` and `Keeper`, with its own certificate
+//! and its own mutual-TLS connections. Its machine, watchdog and power device are simulated.
+//!
+//! None of them listens, so none is chosen as a witness.
+
+mod boot;
+mod devices;
+mod machine;
+
+use std::{
+    fs,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use picket_core::names::Name;
+use picket_proto::{
+    bundle::Bundle,
+    pki::{Authority, LIFETIME},
+    tls::{Credentials, Role},
+};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::Value;
+use tokio::{runtime::Runtime, sync::Semaphore};
+
+pub use self::machine::Machine;
+use crate::{lab::lock, site::Site};
+
+/// Handshakes at once. With more, they would hold up the heartbeats of the other agents, which on machines of their
+/// own they could not.
+const DIALS: usize = 64;
+
+#[derive(Default)]
+pub struct SwarmPlan {
+    pub size: usize,
+    /// Whether each machine has a power device.
+    pub devices: bool,
+    /// Connect to this witness alone, and play the promises of the others.
+    pub only_witness: Option<String>,
+}
+
+/// What the machines went through.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    /// Those that came over a connection.
+    pub promises: usize,
+    /// An armed agent's lease ran out, or a watchdog went unpetted for its timeout.
+    pub lapses: usize,
+    /// A coordinator did not hear a running agent for two heartbeats, by that coordinator's own timestamps.
+    pub suspicions: usize,
+    pub longest_silence: Duration,
+    /// A device switched its machine off.
+    pub offs: usize,
+}
+
+/// What all the machines have in common.
+struct World {
+    coordinators: Vec<(Name, Vec<String>)>,
+    only_witness: Option<String>,
+    dials: Semaphore,
+    tally: Mutex<Tally>,
+}
+
+pub struct Swarm {
+    machines: Vec<Arc<Machine>>,
+    world: Arc<World>,
+    devices: Option<devices::Server>,
+    runtime: Runtime,
+}
+
+impl Swarm {
+    /// Issues the certificates, from the CA of the lab's site. Nothing boots yet.
+    pub fn new(plan: SwarmPlan) -> Result<Self> {
+        let admin = Bundle::load(Site::bundle("admin"))?;
+        let files = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?;
+        let needed = plan.size * (admin.coordinators.len() + if plan.only_witness.is_some() { 1 } else { 6 }) + 1000;
+        ensure!(files.is_none_or(|files| files >= needed as u64), "this needs {needed} open files; raise `ulimit -Hn`");
+
+        let world = Arc::new(World {
+            coordinators: admin.coordinators.iter().map(|it| (it.name.clone(), it.addresses.clone())).collect(),
+            only_witness: plan.only_witness,
+            dials: Semaphore::new(DIALS),
+            tally: Mutex::default(),
+        });
+        let pem = |name: &str| fs::read_to_string(Site::bundle(&format!("_ca/{name}")));
+        let authority = Authority::from_pem(&pem("ca.pem")?, &pem("ca-key.pem")?)?;
+        let mut machines = Vec::new();
+        for number in 0..plan.size {
+            let name: Name = format!("s{number:05}").parse()?;
+            let bundle = Bundle { dir: Site::bundle(name.as_str()).into(), role: Role::Agent, name, ..admin.clone() };
+            authority.create_bundle(&bundle, LIFETIME)?;
+            machines.push(Arc::new(Machine::new(number, Credentials::load_once(&bundle)?, world.clone())));
+        }
+        let devices = plan.devices.then(|| devices::Server::start(&machines)).transpose()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        Ok(Self { machines, world, devices, runtime })
+    }
+
+    pub fn machines(&self) -> &[Arc<Machine>] {
+        &self.machines
+    }
+
+    /// The entry for `defaults.fence`, if there are devices.
+    pub fn level(&self) -> Option<Value> {
+        self.devices.as_ref().map(devices::Server::level)
+    }
+
+    /// Boots those of the first `count` machines that have power and do not run. No machine boots by itself.
+    pub fn boot(&self, count: usize) {
+        let _context = self.runtime.enter();
+        self.machines.iter().take(count).for_each(|machine| machine.boot());
+    }
+
+    /// How many of the machines that run are not yet armed under the present panel, or have `without` in that.
+    pub fn unarmed(&self, without: Option<&str>) -> usize {
+        self.machines.iter().filter(|machine| machine.is_armed(without) == Some(false)).count()
+    }
+
+    pub fn tally(&self) -> Tally {
+        *lock(&self.world.tally)
+    }
+
+    /// Starts counting afresh.
+    pub fn take_tally(&self) -> Tally {
+        std::mem::take(&mut lock(&self.world.tally))
+    }
+}
