@@ -15,10 +15,11 @@ const ROLES: [(&str, &str); 4] =
 fn allowed(service: &str, method: &str) -> &'static [&'static str] {
     match (service, method) {
         ("Raft", _) | ("Grantor", "Inquire") => &["coordinator"],
-        ("Grantor", "Heartbeats") => &["agent"],
+        ("Grantor", "Heartbeats") | ("Certificates", "Renew") => &["agent"],
         ("Admin", "Devices") => &["admin", "viewer", "coordinator"],
         ("Admin", "Locate" | "Status" | "Explain" | "Doctor" | "Watch") => &["admin", "viewer"],
-        ("Admin", _) => &["admin"],
+        ("Certificates", "List") => &["admin", "viewer"],
+        ("Admin" | "Certificates", _) => &["admin"],
         _ => panic!("say here who may call {service}/{method}"),
     }
 }

@@ -229,7 +229,7 @@ mod tests {
         let (address, counter) = (format!("http://{}", listener.local_addr().unwrap()), calls.clone());
         let answer = async move || {
             let status = if counter.fetch_add(1, Ordering::SeqCst) == 0 { first } else { StatusCode::OK };
-            (status, [(RETRY_AFTER, "2")], "{}")
+            (status, [(RETRY_AFTER, "2")], format!(r#"{{"kind": "Status", "code": {}}}"#, status.as_u16()))
         };
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
         (address, calls)

@@ -16,7 +16,11 @@ impl Leader {
             if self.is_busy(name) {
                 continue;
             }
+            // An agent that is stopping may exit before it hears of its admission, and its silence would then be
+            // condemned. That is worth risking only where the holder's silence would be condemned anyway.
+            let leaving = claimant.report.stopping;
             let rebooted = match view.state.nodes.get(name) {
+                None if leaving => continue,
                 None => false,
                 Some(node) if !self.outlived_power_actions(node, claimant) => continue,
                 // With no Kubernetes its release is one entry away, and the new boot would cut that short.
@@ -24,6 +28,7 @@ impl Leader {
                     continue;
                 }
                 Some(node) => match node.way_in(&claimant.claim, view.clock) {
+                    Ok(Way::Vacant) if leaving => continue,
                     Ok(Way::Vacant | Way::Rejoin) => false,
                     Ok(Way::Reboot) if self.holder_is_silent(view, node) => true,
                     _ => continue,

@@ -119,3 +119,23 @@ fn the_last_node_to_return_from_an_outage_of_the_network_is_not_condemned() {
     office.lead(2500, &["b", "c", "d"]);
     assert_eq!(office.log.it("a").phase, Phase::Condemned, "it really is silent");
 }
+
+#[test]
+fn an_agent_that_is_stopping_is_not_given_a_free_name() {
+    let mut log = Log::with("", &["a"]);
+    log.change("a", Change::Stop).unwrap();
+    log.change("a", Change::Forget { by: "alice".into() }).unwrap();
+    let mut office = Office::new(log);
+    office.lead(200, &[]);
+    for node in ["a", "b"] {
+        for stopping in [true, false] {
+            let claim = office.log.claim(node, "another", "boot-2");
+            let report = Some(Report { heartbeat: Duration::from_millis(500), stopping, ..Report::default() });
+            let heartbeat = Heartbeat { sent: office.now, admission: None, claim: Some(claim), echo: None, report };
+            office.me.heartbeat(&name(node), heartbeat, office.now);
+            office.lead(1000, &[]);
+            let admitted = office.log.state.nodes.get(&name(node)).is_some_and(|it| it.current.boot_id == "boot-2");
+            assert_eq!(admitted, !stopping, "{node}");
+        }
+    }
+}

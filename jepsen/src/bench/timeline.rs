@@ -7,10 +7,8 @@ use std::{
     thread,
 };
 
-use k8s_openapi::jiff::Timestamp;
-
 use super::Bench;
-use crate::{lab::lock, prelude::*, time::from_wall};
+use crate::{lab::lock, prelude::*, site::time_of};
 
 /// An event's time is cut to whole milliseconds.
 const ROUNDING: f64 = 0.002;
@@ -42,8 +40,7 @@ impl Fence {
 pub fn event<'a>(events: &'a [Value], node: &str, epoch: u64, kind: &str) -> Result<(f64, &'a Value)> {
     let found = events.iter().find(|it| it["event"] == kind && it["epoch"] == epoch && it["node"] == node);
     let found = found.with_context(|| format!("{node} was never {kind} in epoch {epoch}"))?;
-    let time: Timestamp = found["time"].as_str().context("an event has no time")?.parse()?;
-    Ok((from_wall(time.as_millisecond() as f64 / 1000.0), found))
+    Ok((time_of(found)?, found))
 }
 
 /// Fails if any incarnation was condemned but these.
@@ -101,6 +98,8 @@ impl Watch {
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
+
     use super::*;
 
     #[test]

@@ -1,6 +1,6 @@
 //! Picket's own troubles, and the network's, reset no healthy node. Every node here is armed, and has a BMC.
 
-use std::{net::SocketAddr, thread};
+use std::net::SocketAddr;
 
 use super::script::*;
 use crate::{
@@ -32,18 +32,9 @@ pub fn coordinators(lab: &Lab) -> Result<()> {
         ([Disk::stall, Disk::resume], [Disk::fill, Disk::free]);
     for (name, [spoil, mend]) in [("stalled", stall), ("full", fill)] {
         harmless(&site, &format!("every disk is {name}"), |spared| {
-            // An idle cluster writes nothing, so it is given an entry that fits in no block that it has.
-            let mut large = spec.clone();
-            (0..2000).for_each(|number| large["nodes"][format!("{name}-{number}")] = json!({"zone": name}));
             disks(spoil)?;
-            thread::scope(|scope| {
-                let write = scope.spawn(|| apply(&site, &large));
-                let held = spared.hold(PAST_LEASE);
-                let written = write.is_finished() && write.join().is_ok_and(|outcome| outcome.is_ok());
-                disks(mend)?;
-                ensure!(!written, "the spec was stored, so the disks did not fail");
-                held
-            })?;
+            let held = spoiled(&site, &spec).and_then(|()| spared.hold(PAST_LEASE));
+            disks(mend).and(held)?;
             wait_for("a write to succeed again", || apply(&site, &spec).map(Some))
         })?;
     }
@@ -68,6 +59,16 @@ pub fn coordinators(lab: &Lab) -> Result<()> {
         victim.wait_for_proof("reboot", &[cause])?;
         settle(&site)?;
         others.check_uncondemned(&site)
+    })
+}
+
+/// Writes until a write fails. An idle cluster writes nothing, and a store on a full disk still has blocks to reuse.
+fn spoiled(site: &Site, spec: &Value) -> Result<()> {
+    let (mut large, mut round) = (spec.clone(), 0);
+    wait_until("a write to fail", || {
+        round += 1;
+        (0..2000).for_each(|number| large["nodes"][format!("spare-{number}")] = json!({"zone": format!("z{round}")}));
+        Ok(apply(site, &large).is_err())
     })
 }
 

@@ -1,9 +1,8 @@
 //! What these scenarios share: short timings, and the two verdicts that a node was fenced and that it was left alone.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
-use k8s_openapi::jiff::Timestamp;
-
+pub use crate::site::time_of;
 use crate::{prelude::*, site::node_in};
 
 /// Longer than `silence`, so a node that was going to be condemned has been.
@@ -69,12 +68,6 @@ pub fn read<T>(ask: impl Fn() -> Result<T>) -> Result<T> {
 
 pub fn mentions(text: &Value, words: &str) -> bool {
     text.as_str().is_some_and(|text| text.contains(words))
-}
-
-/// When the leader decided this, on the lab's clock.
-pub fn time_of(event: &Value) -> Result<f64> {
-    let time: Timestamp = event["time"].as_str().context("an event has no time")?.parse()?;
-    Ok(time.as_duration().as_secs_f64() - UNIX_EPOCH.elapsed()?.as_secs_f64() + now())
 }
 
 pub fn check_armed<'a>(site: &Site, hosts: impl IntoIterator<Item = &'a Host>) -> Result<()> {
