@@ -36,8 +36,9 @@ unit: setup
 sim:
 	$(CARGO) test --locked --profile sim -p picket-sim --features mutants
 
+# With the features that the tests chose, so that nothing is built twice.
 binaries:
-	$(CARGO) build --locked --workspace --bins
+	$(CARGO) build --locked --workspace --all-targets
 
 lab: setup binaries
 	$(AS_ROOT) $(TARGET)/debug/picket-jepsen run --suite ci --workload jepsen/workloads/ledger.sh
