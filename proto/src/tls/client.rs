@@ -21,8 +21,9 @@ use crate::identity::{self, Identity, Peer, Role};
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// The kernel waits a second or more to repeat a lost SYN. A fresh socket this often finds a healed network sooner.
 const REDIAL_EVERY: Duration = Duration::from_millis(250);
-/// Longer than the default heartbeat, so a connection that carries heartbeats needs no pings.
 const PING_AFTER: Duration = Duration::from_millis(750);
+/// A caller of [`connect`] notices silence by itself. Pings between its heartbeats would double a grantor's work.
+const SELDOM: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_millis(1250);
 
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +53,7 @@ pub async fn connect(
             }
         }
     });
-    let channel = endpoint().connect_with_connector(connector).await;
+    let channel = endpoint(SELDOM).connect_with_connector(connector).await;
     Ok((channel.map_err(|error| target.error(format!("{address}: {error}")))?, peer))
 }
 
@@ -64,17 +65,17 @@ pub fn channel(
     name: &Name,
 ) -> Channel {
     let target = Arc::new(Target::new(credentials, addresses, role, name));
-    endpoint().connect_with_connector_lazy(tower::service_fn(move |_| {
+    endpoint(PING_AFTER).connect_with_connector_lazy(tower::service_fn(move |_| {
         let target = target.clone();
         async move { target.race().await.map(|(stream, _)| TokioIo::new(stream)) }
     }))
 }
 
-fn endpoint() -> Endpoint {
+fn endpoint(ping_after: Duration) -> Endpoint {
     // The connector has done TLS already. With an https URI here, tonic would do it a second time.
     Endpoint::from_static("http://picket")
         .origin(http::Uri::from_static("https://picket"))
-        .http2_keep_alive_interval(PING_AFTER)
+        .http2_keep_alive_interval(ping_after)
         .keep_alive_timeout(PING_TIMEOUT)
         .keep_alive_while_idle(true)
 }
