@@ -79,7 +79,7 @@ impl Coordinator {
                     answer.assignment = self.state.assignment(node).map(Box::new);
                     self.observer.hear(node.current.epoch, echo, Some((sent, report.timing_only())), now);
                 }
-                None => self.observer.hear_claim(name, claim, echo, report, now),
+                None => self.observer.hear_claim(name, claim, admission.is_some(), echo, report, now),
             }
         }
         answer

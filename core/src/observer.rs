@@ -38,6 +38,8 @@ pub struct Claimant {
     counted_at: Duration,
     pub echo: Option<Instant>,
     pub report: Report,
+    /// It holds an admission of another cluster.
+    pub moving: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -168,12 +170,20 @@ impl Observer {
         }
     }
 
-    pub fn hear_claim(&mut self, name: &Name, claim: Claim, echo: Option<Instant>, report: Report, now: Instant) {
+    pub fn hear_claim(
+        &mut self,
+        name: &Name,
+        claim: Claim,
+        moving: bool,
+        echo: Option<Instant>,
+        report: Report,
+        now: Instant,
+    ) {
         let claimants = self.claimants.entry(name.clone()).or_default();
         claimants.retain(|other| other.claim.nonce != claim.nonce);
         // An agent that keeps losing its memory must not fill this.
         claimants.drain(..claimants.len().saturating_sub(3));
-        claimants.push(Claimant { claim, at: now, counted_at: self.counted, echo, report });
+        claimants.push(Claimant { claim, at: now, counted_at: self.counted, echo, report, moving });
     }
 
     pub fn heard(&self, epoch: Epoch) -> Option<&Heard> {

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use picket_core::message::Facts;
 use picket_proto::{clock, renewal::DISARM_BEFORE_EXPIRY, tls::Credentials};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::{
@@ -53,14 +53,23 @@ pub async fn gate(node: Node, mut next_boot: NextBoot) {
 
 /// A driver may load after the agent starts, and another program may let go of the device.
 pub async fn await_watchdog(node: Node, choice: Choice, keeper: Thread) {
-    loop {
-        sleep(EVERY * 5).await;
-        let (choice, ours) = (choice.clone(), node.read(|agent| agent.watchdog_may_run()));
-        let Ok(found) = crate::aside("find-watchdog", move || choice.find(ours)).await else { continue };
-        node.amend_facts(|facts| describe_watchdog(facts, &found));
-        if let Ok(found) = found {
-            return keeper.adopt(found);
+    // An agent that lost its run directory takes its own running timer for another program's. Its terms say otherwise
+    // when it rejoins, and by then the timer is nearly out.
+    let rejoined = async {
+        while !node.read(|agent| agent.watchdog_may_run()) {
+            sleep(EVERY / 50).await;
         }
+    };
+    timeout(EVERY * 5, rejoined).await.ok();
+    loop {
+        let (choice, ours) = (choice.clone(), node.read(|agent| agent.watchdog_may_run()));
+        if let Ok(found) = crate::aside("find-watchdog", move || choice.find(ours)).await {
+            node.amend_facts(|facts| describe_watchdog(facts, &found));
+            if let Ok(found) = found {
+                return keeper.adopt(found);
+            }
+        }
+        sleep(EVERY * 5).await;
     }
 }
 

@@ -101,14 +101,17 @@ pub async fn fence(engine: &Engine, request: v1::FenceRequest, by: String) -> Re
 pub async fn confirm(engine: &Engine, request: v1::ConfirmRequest, by: String) -> Result<v1::Receipt, Status> {
     let mut wanted = request.target.unwrap_or_default();
     let (node, epoch) = target(engine, &wanted)?;
-    let (vouched_for, listen) = engine.read(|me, _| {
-        let halted = me.state.nodes.get(&node).and_then(|node| node.incarnations().find(|it| it.halted));
-        (halted.map_or(epoch, |it| it.epoch), me.state.spec.timing.heartbeat * 2)
-    });
-    let heard = || engine.read(|me, _| me.observer().silence(vouched_for, clock::now()));
-    let recently = || heard().is_some_and(|silence| silence.ever && silence.plain < listen);
+    let listen = engine.read(|me, _| me.state.spec.timing.heartbeat * 2);
+    let recently = || {
+        engine.read(|me, leader| {
+            let Some((node, leader)) = me.state.nodes.get(&node).zip(leader) else { return false };
+            let vouched_for = node.incarnations().find(|it| it.halted).unwrap_or(&node.current);
+            leader.is_heard(me, vouched_for, listen, clock::now())
+        })
+    };
     if recently() {
-        sleep(listen).await;
+        // What the others have heard is up to a heartbeat old.
+        sleep(listen * 2).await;
         if recently() {
             let why =
                 format!("{node} is still sending heartbeats, so it is not off; switch it off, or use `picket fence`");

@@ -87,8 +87,9 @@ impl procedure::Api for Calls<'_> {
         written(self.nodes().patch(name.as_str(), &as_picket(), &patch).await)
     }
 
-    async fn delete_node(&self, name: &Name, uid: &str) -> Result<(), ApiError> {
-        written(self.nodes().delete(name.as_str(), &only(uid)).await)
+    async fn delete_node(&self, name: &Name, read: &NodeView) -> Result<(), ApiError> {
+        let unchanged = Preconditions { uid: Some(read.uid.clone()), resource_version: Some(read.version.clone()) };
+        written(self.nodes().delete(name.as_str(), &DeleteParams::default().preconditions(unchanged)).await)
     }
 
     async fn delete_pod(&self, pod: &release::Pod, grace_seconds: u32) -> Result<(), ApiError> {

@@ -15,7 +15,7 @@ impl Agent {
         if sent > now {
             return;
         }
-        let reached = self.reaches(now);
+        let (reached, armed, admission) = (self.reaches(now), self.memory.terms.armed(), self.admission());
         let grantor = match (from, &origin) {
             (Peer::Coordinator(name), Some(origin)) => {
                 self.note_origin(name, sent, origin);
@@ -36,6 +36,9 @@ impl Agent {
             self.assigned(*assignment, &origin, now);
         }
         self.take_up_offer(now);
+        if armed || admission != self.admission() {
+            self.stopping = self.stopping.map(|_| now);
+        }
         let earned = self.memory.terms.lease_until(|grantor| self.promises.get(grantor).copied());
         self.memory.lease_until = self.memory.lease_until.max(earned);
         self.news |= self.reaches(now) > reached;

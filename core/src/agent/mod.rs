@@ -46,6 +46,7 @@ pub struct Agent {
     admitted_at: Instant,
     standing: Standing,
     failing: Option<(String, Instant)>,
+    /// Since when it has waited, unarmed and under this admission, for its stop to be recorded.
     stopping: Option<Instant>,
     /// The stop in the assignment was there before this one began. The leader may have taken it back already.
     earlier_stop: bool,
@@ -55,7 +56,9 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(setup: Setup, memory: Memory, now: Instant) -> Self {
+    pub fn new(setup: Setup, mut memory: Memory, now: Instant) -> Self {
+        // A stop that no quorum recorded turned the timer off and left the terms, which now turn it on again.
+        memory.watchdog_may_run |= memory.terms.mode != Mode::Off;
         Self {
             setup,
             started: now,

@@ -17,8 +17,9 @@ impl Leader {
                 continue;
             }
             // An agent that is stopping may exit before it hears of its admission, and its silence would then be
-            // condemned. That is worth risking only where the holder's silence would be condemned anyway.
-            let leaving = claimant.report.stopping;
+            // condemned. That is worth risking only where the holder's silence would be condemned anyway, and for an
+            // agent from a lost cluster, which may be armed and has no other way to disarm.
+            let leaving = claimant.report.stopping && !claimant.moving;
             let rebooted = match view.state.nodes.get(name) {
                 None if leaving => continue,
                 None => false,

@@ -11,7 +11,7 @@ use crate::{
     message::{Peer, Silence},
     names::Name,
     observer::Heard,
-    state::{Census, Charge, Command, Guard, Node, Reason, Survey},
+    state::{Census, Charge, Command, Guard, Incarnation, Node, Reason, Survey},
     terms::{blocking, majority},
     time::{Instant, WallTime},
 };
@@ -90,9 +90,27 @@ impl Leader {
         Some(Command::Condemn { charges: vec![charge], survey: self.survey(view) })
     }
 
+    /// Whether a coordinator or a witness heard this incarnation less than `span` before it was last asked.
+    pub fn is_heard(&self, me: &Coordinator, it: &Incarnation, span: Duration, now: Instant) -> bool {
+        let own = me.observer().silence(it.epoch, now).is_some_and(|silence| silence.ever && silence.plain < span);
+        let hearings = self.view(me, now, WallTime::default()).map(|view| self.inquiries.hearings(view, it));
+        own || hearings.iter().flatten().any(|hearing| hearing.ago.is_some_and(|ago| ago < span))
+    }
+
+    /// A failed upgrade or a careless uninstall stops every agent, on machines that go on working. So after a clean stop
+    /// silence is not enough, where there is a second opinion to be had.
+    fn may_merely_lack_its_agent(&self, view: View, name: &Name, node: &Node) -> bool {
+        let stopped = node.current.stopped.is_some();
+        stopped && self.setup.kubernetes && self.kubernetes.not_ready_for(name, view.now).is_none()
+    }
+
     fn survey(&self, view: View) -> Survey {
         let mut survey = Survey::default();
-        for (name, node) in view.state.nodes.iter().filter(|(_, node)| node.current.is_running()) {
+        let expected = |(name, node): &(&Name, &Node)| {
+            let overdue = node.current.stopped.is_none_or(|at| view.clock >= at + view.timing.stop_grace);
+            node.current.is_live() && !node.is_retired() && overdue && !self.may_merely_lack_its_agent(view, name, node)
+        };
+        for (name, node) in view.state.nodes.iter().filter(expected) {
             let epoch = node.current.epoch;
             match view.observer.heard(epoch).filter(|heard| !heard.is_suspect(view.timing, view.now)) {
                 None => survey.suspects.push(epoch),
@@ -153,6 +171,9 @@ impl Leader {
             && let Some(level) = self.reads_off(view, name, node, heard)
         {
             return Finding::Charged(Reason::Off, Some(level));
+        }
+        if self.may_merely_lack_its_agent(view, name, node) {
+            return held(Guard::StopGrace);
         }
         if !ripe {
             return match (view.observer.mass_silence(), known) {

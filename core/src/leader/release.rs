@@ -142,10 +142,11 @@ impl Leader {
         }
 
         let Fence { proof, .. } = it.fence.as_ref()?;
+        let confirmed = if let (Proof::Manual { by }, false) = (proof, it.woken) { Some(by) } else { None };
         // A device that gave no proof is most likely dead, and is worth waiting for only if nothing else will do.
         let worth_reading = |key: &String| match proof {
             Proof::Power { level } => level == key,
-            _ => node.settings.strict && it.vouched.is_none() && !matches!(proof, Proof::Manual { .. }),
+            _ => node.settings.strict && it.vouched.is_none() && confirmed.is_none(),
         };
         let mut awaited = false;
         for level in node.settings.fence.iter().filter(|it| node.trusts(&it.key()) && worth_reading(&it.key())) {
@@ -163,10 +164,10 @@ impl Leader {
         }
 
         let known = marked.boot_id.as_ref().map(|shown| *shown == it.boot_id || node.earlier_boots.contains(shown));
-        Some(match (&it.vouched, proof) {
+        Some(match (&it.vouched, confirmed) {
             (Some(by), _) => Ok(Evidence::Operator(by.clone())),
             _ if known == Some(false) => Err("the Node shows a later boot, which has not been admitted"),
-            (_, Proof::Manual { by }) => Ok(Evidence::Operator(by.clone())),
+            (_, Some(by)) => Ok(Evidence::Operator(by.clone())),
             _ if known == Some(true) && !node.settings.strict => Ok(Evidence::BootId),
             _ => Err("nothing shows that the machine has not booted again; `picket confirm` vouches for it"),
         })

@@ -32,8 +32,10 @@ impl fmt::Display for Pod {
 
 /// What `release: deleteNode` gives back to the Node when it registers again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct SavedNode {
     pub uid: String,
+    pub boot_id: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
 }

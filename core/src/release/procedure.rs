@@ -17,7 +17,7 @@ pub use self::{
     api::{Api, ApiError, NodeView, PodView, Report, Taint, Toleration},
     taints::{FENCED, NO_EXECUTE, NO_SCHEDULE, OUT_OF_SERVICE},
 };
-use super::{Marked, Pod, Progress, Release, Step};
+use super::{Marked, Pod, Progress, Release, SavedNode, Step};
 use crate::{
     mutant::Mutant,
     names::{Epoch, Name},
@@ -90,7 +90,7 @@ impl<A: Api> Run<'_, A> {
                 node.take_out_of_service(NO_SCHEDULE);
             }
         };
-        let node = self.edit_node(taint).await?;
+        self.edit_node(taint).await?;
 
         let listed = listed(std::slice::from_ref(release));
         let mut pods = self.pods().await?;
@@ -113,16 +113,31 @@ impl<A: Api> Run<'_, A> {
             }
         }
 
-        if let Some(node) = node.filter(|node| release.saved.is_some() && is_fenced(node)) {
-            // The taint goes with the Node, and without it a volume is detached only after six minutes.
-            if let Some(waiting) = self.attached(&pods, &listed).await? {
-                return Ok(waiting);
-            }
-            self.api.confirm().await?;
-            done(self.api.delete_node(self.name, &node.uid).await)
-                .map_err(|why| format!("cannot delete the Node: {why}"))?;
+        match &release.saved {
+            Some(saved) => self.delete_node(saved, &pods, &listed).await,
+            None => Ok(Progress::Done),
         }
-        Ok(Progress::Done)
+    }
+
+    async fn delete_node(
+        &self,
+        saved: &SavedNode,
+        pods: &[PodView],
+        listed: &BTreeSet<&Pod>,
+    ) -> Result<Progress, String> {
+        // A kubelet registers only as it starts, so a Node that a later boot has taken over must stay.
+        let is_fenced = |node: &NodeView| node.uid == saved.uid && node.boot_id == saved.boot_id;
+        let Some(node) = self.node().await?.filter(is_fenced) else { return Ok(Progress::Done) };
+        // The taint goes with the Node, and without it a volume is detached only after six minutes.
+        if let Some(waiting) = self.attached(pods, listed).await? {
+            return Ok(waiting);
+        }
+        self.api.confirm().await?;
+        match self.api.delete_node(self.name, &node).await {
+            Ok(()) => Ok(Progress::Done),
+            Err(ApiError::Changed) => Ok(Progress::Waiting("the Node changed just before its deletion".into())),
+            Err(why) => Err(format!("cannot delete the Node: {why}")),
+        }
     }
 
     async fn evict(&self) -> Result<Progress, String> {
@@ -221,15 +236,14 @@ impl<A: Api> Run<'_, A> {
     }
 
     async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), String> {
-        done(self.api.delete_pod(pod, grace_seconds).await).map_err(|why| format!("cannot delete the pod {pod}: {why}"))
+        match self.api.delete_pod(pod, grace_seconds).await {
+            // A deletion has done its job if the pod is gone, or another has its name.
+            Ok(()) | Err(ApiError::Changed) => Ok(()),
+            Err(why) => Err(format!("cannot delete the pod {pod}: {why}")),
+        }
     }
 }
 
 fn listed(releases: &[Release]) -> BTreeSet<&Pod> {
     releases.iter().flat_map(|release| &release.pods).collect()
-}
-
-/// A deletion has done its job if the object is gone, or another has its name.
-fn done(deletion: Result<(), ApiError>) -> Result<(), ApiError> {
-    deletion.or_else(|why| if why == ApiError::Changed { Ok(()) } else { Err(why) })
 }

@@ -106,8 +106,9 @@ impl State {
         self.panel.clear();
         for node in self.nodes.values_mut() {
             node.actions.clear();
+            let over = node.current.forgotten || node.current.phase == Phase::Released && node.is_retired();
             let old = std::mem::take(&mut node.current);
-            node.current = if old.phase == Phase::Released || old.forgotten {
+            node.current = if over {
                 Incarnation { switched_off: Default::default(), power_on: None, replaced: true, restored: true, ..old }
             } else {
                 let Incarnation { epoch, admitted_at, stopped, .. } = old;

@@ -115,6 +115,9 @@ pub(super) fn begin_power(
             !it.halted && (ours || it.power_on.is_some())
         }
     })?;
+    if switch == Switch::On && it.phase == Phase::Fenced {
+        (node.current.woken, node.current.vouched) = (true, None);
+    }
     let first = switch == Switch::Off && node.current.switched_off.insert(level.clone());
     if first {
         journal.note(Kind::PoweringOff, format!("through {level}"));

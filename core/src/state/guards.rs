@@ -54,7 +54,7 @@ impl fmt::Display for Guard {
             Self::MassSilence => "more than maxUnhealthy of the nodes are silent at once, so silence is not counted",
             Self::StartGrace => "no coordinator has heard it since starting, and startGrace has not passed",
             Self::Witnesses => "the coordinators do not hear it, but its witnesses do",
-            Self::StopGrace => "its agent stopped cleanly, and stopGrace has not passed",
+            Self::StopGrace => "its agent stopped cleanly; stopGrace has not passed, or its Node may be Ready",
             Self::Maintenance => "it is paused for maintenance",
             Self::Excluded => "a label or annotation on its Node asks for it to be left alone",
             Self::MaxUnhealthy => "more than maxUnhealthy of the nodes are silent, failing or fenced",

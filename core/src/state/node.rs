@@ -115,6 +115,8 @@ pub struct Incarnation {
     pub halted: bool,
     /// The operator who confirmed after the proof.
     pub vouched: Option<String>,
+    /// It was switched on before its release, so what an operator said until then is no evidence.
+    pub woken: bool,
 
     pub release: Option<Release>,
     pub released_at: Option<WallTime>,
@@ -226,7 +228,7 @@ impl Incarnation {
 
 impl Node {
     /// Oldest first.
-    pub fn incarnations(&self) -> impl Iterator<Item = &Incarnation> {
+    pub fn incarnations(&self) -> impl DoubleEndedIterator<Item = &Incarnation> {
         self.past.iter().chain([&self.current])
     }
 
@@ -237,7 +239,9 @@ impl Node {
     /// A retired node counts in no guard, and any machine may take its name.
     pub fn is_retired(&self) -> bool {
         let it = &self.current;
-        let ended = it.phase >= Phase::Fenced && !it.halted || it.phase == Phase::Admitted && it.stopped.is_some();
+        // A machine may have left after the snapshot, and be another's by now.
+        let left = it.stopped.is_some() || it.restored;
+        let ended = it.phase >= Phase::Fenced && !it.halted || it.phase == Phase::Admitted && left;
         it.forgotten || self.description.gone && ended
     }
 

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use picket_core::{
-    agent::{Agent, Memory, Setup},
+    agent::{Agent, Memory, Setup, keeper::Standing},
     coordinator::Coordinator,
     grantor::Revocations,
-    message::{Claim, Facts, Peer},
+    message::{Acknowledgement, Claim, Facts, Peer},
     names::{CoordinatorId, Nonce},
     state::{Change, Command},
+    terms::{Mode, Terms},
     time::Instant,
 };
 
@@ -63,6 +64,32 @@ impl Pair {
         pair.admit(claim);
         pair
     }
+
+    /// Offers terms, which the agent takes up at the next heartbeat.
+    fn offer(&mut self, mode: Mode) {
+        let (timeout, lease, coordinators) = (Duration::from_secs(3), Duration::from_secs(60), vec![CoordinatorId(1)]);
+        let terms = Terms { mode, timeout, watchdog: timeout, lease, coordinators, ..Terms::default() };
+        let serial = self.log.change("a", Change::Offer(terms)).unwrap();
+        self.beat();
+        assert_eq!(self.agent.orders().mode, mode);
+        self.keeper_obeys();
+        self.log.change("a", Change::Acknowledge(Acknowledgement { serial, watchdog: Ok(timeout) })).unwrap();
+        self.beat();
+    }
+
+    fn keeper_obeys(&mut self) {
+        let orders = self.agent.orders();
+        let running = orders.mode != Mode::Off;
+        let watchdog = Ok(if running { orders.timeout } else { Duration::ZERO });
+        self.agent
+            .keeper_reports(Standing { obeyed: Some(Acknowledgement { serial: orders.serial, watchdog }), running });
+    }
+
+    /// Ten seconds in which nothing answers.
+    fn outage(&mut self) {
+        self.now = self.now + Duration::from_secs(10);
+        self.agent.beat(self.now);
+    }
 }
 
 #[test]
@@ -105,4 +132,31 @@ fn an_agent_that_a_late_claim_displaced_claims_again() {
     let again = pair.claim();
     pair.admit(again);
     assert_eq!(pair.agent.admission().unwrap().nonce, pair.log.it("a").nonce);
+}
+
+#[test]
+fn an_agent_that_stopped_with_no_quorum_knows_its_timer_when_it_starts_again() {
+    let mut pair = Pair::admitted();
+    pair.offer(Mode::Hang);
+    pair.agent.stop(pair.now);
+    pair.outage();
+    pair.keeper_obeys();
+    assert!(pair.agent.may_exit() && !pair.agent.watchdog_may_run());
+
+    let again = start(pair.agent.memory().clone(), pair.now);
+    assert!(again.orders().mode == Mode::Hang && again.memory().watchdog_may_run());
+}
+
+#[test]
+fn an_armed_agent_that_waited_long_for_a_quorum_still_has_its_stop_recorded() {
+    let mut pair = Pair::admitted();
+    pair.offer(Mode::Hang);
+    pair.offer(Mode::Lease);
+    pair.agent.stop(pair.now);
+    pair.outage();
+    pair.offer(Mode::Off);
+    assert!(!pair.agent.may_exit(), "the log says that it runs, so its silence would be condemned");
+    pair.log.change("a", Change::Stop).unwrap();
+    pair.beat();
+    assert!(pair.agent.may_exit());
 }

@@ -5,34 +5,42 @@ use std::time::Duration;
 use picket_core::{
     coordinator::Coordinator,
     grantor::Revocations,
-    leader::{Effect, Leader, Reply, Setup},
-    message::{Admission, Claim, Heartbeat, Report},
-    names::{CoordinatorId, Nonce},
+    leader::{Effect, Leader, Reply, Setup, Sighting},
+    message::{Admission, Claim, Heartbeat, Peer, Report, Silence, Testimony},
+    names::{ClusterId, CoordinatorId, Epoch, Nonce},
     power::{Belonging, Power, Reading, Switch},
-    state::{Change, Command, Incarnation, Kind, Phase},
+    release::{Marked, Progress},
+    state::{Change, Command, Guard, Incarnation, Kind, Phase},
+    terms::GrantorId,
     time::{Instant, WallTime},
 };
 
-use crate::transcript::{CLUSTER, Log, WITH_BMC, member, name};
+use crate::transcript::{CLUSTER, Log, WITH_BMC, by, member, name};
 
 const STEP: Duration = Duration::from_millis(50);
 
-/// A new leader with no Kubernetes. All that it proposes is committed, and every device reads on.
+/// A new leader. All that it proposes is committed, every device reads on, and every mark finds a Node with no boot id.
 struct Office {
     log: Log,
     me: Coordinator,
     leader: Leader,
     now: Instant,
     switched: Vec<Switch>,
+    /// Whether `c2` answers, and says that it has just heard whoever is asked about.
+    second_hears: bool,
 }
 
 impl Office {
     fn new(log: Log) -> Self {
+        Self::with(log, false)
+    }
+
+    fn with(log: Log, kubernetes: bool) -> Self {
         let now = Instant(1);
         let mut me = Coordinator::new(CoordinatorId(1), Nonce(1), Revocations::default(), now);
         me.state = log.state.clone();
-        let leader = Leader::new(Setup { term: 1, cluster: CLUSTER, kubernetes: false });
-        Self { log, me, leader, now, switched: Vec::new() }
+        let leader = Leader::new(Setup { term: 1, cluster: CLUSTER, kubernetes });
+        Self { log, me, leader, now, switched: Vec::new(), second_hears: false }
     }
 
     fn hear(&mut self, node: &str, claim: Option<Claim>) {
@@ -50,11 +58,29 @@ impl Office {
             self.me.tick(self.now);
             for (ticket, effect) in self.leader.step(&self.me, self.now, WallTime(0)) {
                 let reply = match effect {
-                    Effect::Propose(proposal) => Reply::Proposed(Some(self.log.commit(proposal.command))),
+                    Effect::Propose(proposal) => Reply::Proposed(Some({
+                        self.log.clock = self.log.clock.max(proposal.clock);
+                        self.log.commit(proposal.command)
+                    })),
                     Effect::Read { .. } => Reply::Read(Ok(Reading { power: Power::On, belonging: Belonging::Matches })),
                     Effect::Switch { switch, .. } => {
                         self.switched.push(switch);
                         continue;
+                    }
+                    Effect::Release { .. } => {
+                        Reply::Released(Ok(Progress::Marked(Marked { pods: Vec::new(), boot_id: None, saved: None })))
+                    }
+                    Effect::Inquire { peer, inquiry, .. }
+                        if self.second_hears && peer == Peer::Coordinator(name("c2")) =>
+                    {
+                        let just = Silence { ever: true, plain: STEP, counted: STEP };
+                        Reply::Testified(Some(Testimony {
+                            grantor: GrantorId::Coordinator(CoordinatorId(2)),
+                            epoch: None,
+                            heard: inquiry.about.iter().map(|&epoch| (epoch, just)).collect(),
+                            revoked: Vec::new(),
+                            contradicted: Vec::new(),
+                        }))
                     }
                     _ => Reply::Testified(None),
                 };
@@ -137,5 +163,75 @@ fn an_agent_that_is_stopping_is_not_given_a_free_name() {
             let admitted = office.log.state.nodes.get(&name(node)).is_some_and(|it| it.current.boot_id == "boot-2");
             assert_eq!(admitted, !stopping, "{node}");
         }
+    }
+}
+
+#[test]
+fn an_agent_from_a_lost_cluster_is_admitted_although_it_is_stopping() {
+    let mut office = Office::new(Log::with("", &[]));
+    let claim = Some(office.log.claim("a", "a", "boot-1"));
+    let admission = Some(Admission { cluster: ClusterId(1), epoch: Epoch(5), nonce: Nonce(5) });
+    let report = Some(Report { heartbeat: Duration::from_millis(500), stopping: true, ..Report::default() });
+    office.me.heartbeat(&name("a"), Heartbeat { sent: office.now, admission, claim, echo: None, report }, office.now);
+    office.lead(500, &[]);
+    assert_eq!(office.log.it("a").phase, Phase::Admitted);
+}
+
+/// Four nodes, whose agents have all stopped cleanly. Those in `down` are NotReady.
+fn after_stop_grace(down: &[&str], writable: bool) -> Log {
+    let nodes = ["a", "b", "c", "d"];
+    let mut log = Log::with("timing: {stopGrace: 6s}", &nodes);
+    log.commit(Command::Members(vec![member(1, "c1")])).unwrap();
+    let mut office = Office::with(log, true);
+    office.lead(500, &nodes);
+    for node in nodes {
+        office.log.change(node, Change::Stop).unwrap();
+        let seen = Sighting::Node { name: name(node), description: Default::default(), ready: !down.contains(&node) };
+        office.leader.sight(seen, office.now);
+    }
+    office.me.state = office.log.state.clone();
+    for _ in 0..10 {
+        office.leader.sight(Sighting::Writable(writable), office.now);
+        office.lead(1000, &[]);
+    }
+    office.log
+}
+
+#[test]
+fn a_stopped_agent_gets_its_node_fenced_only_if_kubernetes_misses_it_too() {
+    let log = after_stop_grace(&["a"], true);
+    assert_eq!(log.it("a").phase, Phase::Condemned);
+    assert_eq!((log.it("b").phase, log.it("b").held), (Phase::Admitted, Some(Guard::StopGrace)));
+    assert_eq!(after_stop_grace(&["a"], false).it("a").held, Some(Guard::StopGrace));
+    assert_eq!(after_stop_grace(&["a", "b", "c"], true).it("a").held, Some(Guard::MaxUnhealthy));
+}
+
+#[test]
+fn an_operators_word_is_no_evidence_once_the_machine_has_been_switched_on() {
+    for confirmations in [1, 2] {
+        let mut log = Log::with(WITH_BMC, &["a"]);
+        (0..confirmations).for_each(|_| log.confirm("a"));
+        log.change("a", Change::PowerOn { by: by() }).unwrap();
+        let (level, timeout) = (log.node("a").settings.fence[0].key(), Duration::from_secs(1));
+        let action = log.change("a", Change::BeginPower { switch: Switch::On, level, timeout }).unwrap();
+        log.change("a", Change::EndPower { action, result: Ok(()) }).unwrap();
+        let mut office = Office::with(log, true);
+        office.lead(2000, &[]);
+        assert_eq!(office.log.it("a").phase, Phase::Fenced);
+
+        office.log.confirm("a");
+        office.me.state = office.log.state.clone();
+        office.lead(4000, &[]);
+        assert!(office.log.it("a").phase >= Phase::Releasing);
+    }
+}
+
+#[test]
+fn a_node_that_only_another_coordinator_hears_is_heard() {
+    for second_hears in [true, false] {
+        let mut office = Office { second_hears, ..Office::new(Log::with("", &["a"])) };
+        office.lead(3000, &[]);
+        let heard = office.leader.is_heard(&office.me, office.log.it("a"), Duration::from_secs(1), office.now);
+        assert_eq!(heard, second_hears);
     }
 }

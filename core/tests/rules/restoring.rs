@@ -6,7 +6,7 @@ use picket_core::{
     names::ClusterId,
     power::Switch,
     release::Step,
-    state::{Change, Command, Phase, Proof, Reason},
+    state::{Change, Command, Description, Phase, Proof, Reason},
     time::WallTime,
 };
 
@@ -49,7 +49,7 @@ fn no_condemnation_proof_or_power_action_survives() {
         let record = log.node(node);
         assert!(record.actions.is_empty() && record.current.switched_off.is_empty(), "{node}");
         assert!(matches!(record.release_step(), None | Some(Step::Lift { .. })), "{node}");
-        assert_eq!(record.current.phase, if node == "released" { Phase::Released } else { Phase::Admitted });
+        assert_eq!(record.current.phase, Phase::Admitted, "{node}");
     }
     // A node that really is dead is found so again, by a device that is seen on again.
     log.condemn("fenced", Reason::Silent).unwrap();
@@ -66,4 +66,13 @@ fn the_taints_of_old_fences_are_lifted_once_their_nodes_are_back() {
         log.change(node, Change::Lifted).unwrap();
         assert_eq!(log.node(node).release_step(), None);
     }
+}
+
+#[test]
+fn a_machine_whose_node_is_gone_may_have_left_after_the_snapshot() {
+    let (mut log, _) = restored();
+    log.describe("admitted", Description { gone: true, ..Description::default() });
+    assert!(log.node("admitted").is_retired());
+    log.admit("admitted", "admitted", "boot-1", false).unwrap();
+    assert!(!log.node("admitted").is_retired());
 }

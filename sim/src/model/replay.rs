@@ -129,7 +129,7 @@ impl Api for Replay<'_> {
         self.write(Write::Node(Node(NodeView { version: read.version.clone(), ..wanted.clone() }))).await
     }
 
-    async fn delete_node(&self, _: &Name, _: &str) -> Result<(), ApiError> {
+    async fn delete_node(&self, _: &Name, _: &NodeView) -> Result<(), ApiError> {
         outside()
     }
 

@@ -190,10 +190,12 @@ impl Api for Client {
         self.request(true, update).await
     }
 
-    async fn delete_node(&self, _: &Name, uid: &str) -> Result<(), ApiError> {
-        let uid = uid.to_owned();
+    async fn delete_node(&self, _: &Name, read: &NodeView) -> Result<(), ApiError> {
+        let (uid, version) = (read.uid.clone(), read.version.clone());
         let delete = move |w: &mut World, m: usize| {
-            w.kubernetes.nodes[m].take_if(|(node, _)| node.uid == uid).ok_or(ApiError::Changed)?;
+            w.kubernetes.nodes[m]
+                .take_if(|(node, _)| node.uid == uid && node.version == version)
+                .ok_or(ApiError::Changed)?;
             w.kubernetes.version += 1;
             w.reached("a Node is deleted");
             Ok(())

@@ -53,7 +53,7 @@ impl Parameter {
 pub type Parameters = BTreeMap<String, Parameter>;
 
 pub fn is_secret(option: &str) -> bool {
-    Agent::is_secret(option) || matches!(option, "community" | "access_key")
+    Agent::is_secret(option) || option == "access_key"
 }
 
 /// Splits `--flag=value`, `--flag value` and `-fvalue`, where a user wrote the value in the key.

@@ -65,13 +65,18 @@ impl Request {
         let (Some(node), Some(cluster)) = (node.filter(|it| !it.current.forgotten), state.cluster) else {
             return failed("UnknownNode", "Picket knows no such node; is its agent installed?");
         };
-        let (cluster, epoch) = self.bound.clone().unwrap_or_else(|| (cluster.to_string(), self.meant(node)));
-        if !is_ours(state, &cluster) {
-            return failed("Forgotten", "Picket was set up anew after this request was made");
-        }
+        let cluster = cluster.to_string();
+        let epoch = match &self.bound {
+            Some((bound, epoch)) if *bound == cluster => *epoch,
+            Some((bound, _)) if !is_ours(state, bound) => {
+                return failed("Forgotten", "Picket was set up anew after this request was made");
+            }
+            // A restore gives a boot that still runs a new epoch.
+            _ => self.meant(node),
+        };
 
         let current = epoch == node.current.epoch;
-        let (stage, reason, message) = match node.incarnations().find(|it| it.epoch == epoch) {
+        let (stage, reason, message) = match node.incarnations().rfind(|it| it.epoch == epoch) {
             Some(it) if it.halted => (Stage::Working, "Halted", "it ran after its proof; see `picket explain`".into()),
             Some(it) if it.phase == Phase::Released => (Stage::Done, "Released", "it is fenced and released".into()),
             Some(it) if current && it.phase == Phase::Admitted => match it.refused {
@@ -90,12 +95,12 @@ impl Request {
     }
 
     /// The boot that the request is about. That is an earlier one if a restore of etcd has wiped the request's status, or
-    /// if Picket fenced the node by itself before it saw the request. The clocks that tell the latter may differ, which
-    /// at worst costs or spares a fence that was asked for.
+    /// if Picket fenced the node by itself: before it saw the request, or so lately that the Node is not yet Ready
+    /// again. The clocks that tell the former may differ, which at worst costs or spares a fence that was asked for.
     fn meant(&self, node: &Node) -> Epoch {
         let answers = |it: &&Incarnation| {
             let ours = matches!(&it.condemnation, Some(it) if it.reason == Reason::Requested { by: self.by.clone() });
-            ours || it.fence.as_ref().is_some_and(|fence| fence.at.0 >= self.created)
+            ours || !it.closed || it.fence.as_ref().is_some_and(|fence| fence.at.0 >= self.created)
         };
         node.past.iter().rfind(answers).unwrap_or(&node.current).epoch
     }
@@ -164,7 +169,8 @@ mod tests {
     fn released(epoch: u64, at: u64, reason: Reason) -> Incarnation {
         let (at, proof) = (WallTime(at), Proof::Power { level: "ipmi".into() });
         let condemnation = Some(Condemnation { reason, at, hearings: Vec::new() });
-        Incarnation { phase: Phase::Released, condemnation, fence: Some(Fence { proof, at, index: 0 }), ..live(epoch) }
+        let fence = Some(Fence { proof, at, index: 0 });
+        Incarnation { phase: Phase::Released, condemnation, fence, closed: true, ..live(epoch) }
     }
 
     fn request(epoch: Option<u64>) -> Request {
@@ -192,6 +198,20 @@ mod tests {
     fn a_fence_that_came_after_the_request_answers_it() {
         let state = state(vec![released(5, 101, Reason::Silent)], live(9));
         assert_eq!(judged(&request(None), &state), (Stage::Done, Some(5)));
+    }
+
+    #[test]
+    fn a_request_made_while_the_node_comes_back_from_a_fence_does_not_fence_it_again() {
+        let state = state(vec![Incarnation { closed: false, ..released(5, 1, Reason::Silent) }], live(9));
+        assert_eq!(judged(&request(None), &state), (Stage::Done, Some(5)));
+    }
+
+    #[test]
+    fn a_restore_does_not_answer_a_request() {
+        let restored = |state| State { cluster: Some(ClusterId(2)), ancestors: vec![ClusterId(1)], ..state };
+        assert_eq!(judged(&request(Some(5)), &restored(state(Vec::new(), live(900)))), (Stage::Asking, Some(900)));
+        let unheard = restored(state(vec![released(5, 101, Reason::Silent)], live(5)));
+        assert_eq!(judged(&request(Some(5)), &unheard), (Stage::Asking, Some(5)));
     }
 
     #[test]

@@ -31,8 +31,8 @@ pub trait Api {
 
     /// Writes the taints, labels and annotations of `wanted`, if the Node still has the version of `read`.
     async fn update_node(&self, name: &Name, read: &NodeView, wanted: &NodeView) -> Result<(), ApiError>;
-    /// If it still has this UID.
-    async fn delete_node(&self, name: &Name, uid: &str) -> Result<(), ApiError>;
+    /// If it still has the UID and the version of `read`.
+    async fn delete_node(&self, name: &Name, read: &NodeView) -> Result<(), ApiError>;
     /// If it still has this UID. With no grace it is removed at once, unless a finalizer holds it.
     async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), ApiError>;
     /// Writes the pod's status, if it still has the version that was read.

@@ -58,7 +58,7 @@ impl NodeView {
     pub(super) fn save(&self) -> SavedNode {
         let mut annotations = self.annotations.clone();
         annotations.retain(|key, _| key != OWNED && key != LIFTED);
-        SavedNode { uid: self.uid.clone(), labels: self.labels.clone(), annotations }
+        SavedNode { uid: self.uid.clone(), boot_id: self.boot_id.clone(), labels: self.labels.clone(), annotations }
     }
 
     /// What the new Node says of itself is newer, and stays.

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use futures_util::FutureExt;
 
 use super::*;
-use crate::release::{Evidence, SavedNode};
+use crate::release::Evidence;
 
 #[derive(Default)]
 struct World {
@@ -100,8 +100,8 @@ impl Api for Fake {
         })
     }
 
-    async fn delete_node(&self, _: &Name, uid: &str) -> Result<(), ApiError> {
-        self.write(|world| world.node.take_if(|node| node.uid == uid).map(drop))
+    async fn delete_node(&self, _: &Name, read: &NodeView) -> Result<(), ApiError> {
+        self.write(|world| world.node.take_if(|node| node.uid == read.uid && node.version == read.version).map(drop))
     }
 
     async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), ApiError> {
@@ -245,6 +245,22 @@ fn a_node_is_deleted_after_its_volumes_and_its_successor_is_left_alone() {
     let fresh = fake.the_node();
     fake.run(&remove(&release)).and(fake.run(&EVICT)).unwrap();
     assert_eq!(fake.the_node(), fresh);
+}
+
+#[test]
+fn a_node_is_not_deleted_under_the_kubelet_of_a_new_boot() {
+    let fake = Fake::new(&[]);
+    let release = fake.mark(ReleaseMode::DeleteNode);
+    let boot_at_the_last_moment = |world: &mut World| {
+        for node in world.node.iter_mut().filter(|it| it.has_taint(OUT_OF_SERVICE, NO_SCHEDULE)) {
+            node.boot_id = Some("second".into());
+            node.version.push('+');
+        }
+    };
+    fake.meddle.replace(Some(Box::new(boot_at_the_last_moment)));
+    assert!(matches!(fake.run(&remove(&release)), Ok(Progress::Waiting(_))));
+    assert_eq!(fake.run(&remove(&release)), Ok(Progress::Done));
+    assert_eq!(fake.the_node().uid, "old");
 }
 
 #[test]

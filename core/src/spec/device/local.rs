@@ -133,7 +133,8 @@ fn options_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
 impl Agent {
     /// Whether an option of this name holds a secret, and so belongs in `secretOptions`.
     pub fn is_secret(option: &str) -> bool {
-        let endings = ["password", "passwd", "secret", "secret_key", "token", "apikey", "api_key", "hexadecimal_kg"];
+        let endings =
+            ["password", "passwd", "secret", "secret_key", "token", "apikey", "api_key", "hexadecimal_kg", "community"];
         endings.iter().any(|ending| option.to_ascii_lowercase().ends_with(ending))
     }
 
@@ -154,7 +155,7 @@ impl Agent {
 
     pub(super) fn key(&self) -> String {
         let aims = |name: &str| {
-            !matches!(name, "username" | "login" | "community" | "access_key" | "delay" | "power_wait" | "retry_on")
+            !matches!(name, "username" | "login" | "access_key" | "delay" | "power_wait" | "retry_on")
                 && !name.ends_with("_timeout")
         };
         // An address or outlet may be kept in a file, and then the file's name says which machine is meant.
