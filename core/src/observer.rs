@@ -137,7 +137,7 @@ impl Observer {
                 {
                     heard.proved = Some((fence.index, now));
                 }
-                if it.is_running() {
+                if it.is_running() && !node.is_retired() {
                     running += 1;
                     silent += usize::from(heard.is_suspect(timing, now));
                 }

@@ -9,7 +9,7 @@ use picket_core::{
     time::Instant,
 };
 use picket_proto::clock;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::{gate::Latch, lock, memory::Store, watchdog};
 
@@ -26,19 +26,34 @@ struct State {
     stored: bool,
     /// Whether a restart would know that the timer may be running.
     timer_remembered: bool,
+    /// Whether this process has ever known the timer for its own.
+    owned_timer: watch::Sender<bool>,
 }
 
 impl Node {
     /// `facts` are those of the agent's setup.
     pub fn new(agent: Agent, facts: Facts, store: Store, latch: Latch, keeper: watchdog::Thread) -> Self {
         let timer_remembered = agent.watchdog_may_run();
-        let mut state = State { agent, facts, store, latch, keeper, stored: false, timer_remembered };
+        let mut state = State {
+            agent,
+            facts,
+            store,
+            latch,
+            keeper,
+            stored: false,
+            timer_remembered,
+            owned_timer: watch::Sender::new(false),
+        };
         state.settle();
         Self(Arc::new((Mutex::new(state), Notify::new())))
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&Agent) -> T) -> T {
         look(&lock(&self.0.0).agent)
+    }
+
+    pub fn owned_timer(&self) -> watch::Receiver<bool> {
+        lock(&self.0.0).owned_timer.subscribe()
     }
 
     pub fn is_stored(&self) -> bool {
@@ -106,6 +121,9 @@ impl State {
         let orders = self.agent.orders();
         if self.stored || self.timer_remembered || orders.mode == Mode::Off {
             self.keeper.order(orders);
+        }
+        if self.agent.owns_timer() {
+            self.owned_timer.send_if_modified(|owned| !std::mem::replace(owned, true));
         }
         if self.agent.gate_open() {
             self.latch.lift();

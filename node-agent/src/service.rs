@@ -75,7 +75,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     // After a restart the timer is running, so the keeper comes before all that may be slow.
     let running = agent.watchdog_may_run();
-    let found = choice.find(running);
+    let found = choice.find(agent.owns_timer());
     let (keeper, progress) = watchdog::Thread::start(found.clone().ok(), agent.orders(), running)
         .context("cannot start the watchdog's thread")?;
     let node = Node::new(agent, facts, store, Latch::new(&args.run_dir, &boot_id), keeper.clone());

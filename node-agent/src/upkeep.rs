@@ -53,23 +53,17 @@ pub async fn gate(node: Node, mut next_boot: NextBoot) {
 
 /// A driver may load after the agent starts, and another program may let go of the device.
 pub async fn await_watchdog(node: Node, choice: Choice, keeper: Thread) {
-    // An agent that lost its run directory takes its own running timer for another program's. Its terms say otherwise
-    // when it rejoins, and by then the timer is nearly out.
-    let rejoined = async {
-        while !node.read(|agent| agent.watchdog_may_run()) {
-            sleep(EVERY / 50).await;
-        }
-    };
-    timeout(EVERY * 5, rejoined).await.ok();
+    let mut owned = node.owned_timer();
     loop {
-        let (choice, ours) = (choice.clone(), node.read(|agent| agent.watchdog_may_run()));
-        if let Ok(found) = crate::aside("find-watchdog", move || choice.find(ours)).await {
-            node.amend_facts(|facts| describe_watchdog(facts, &found));
-            if let Ok(found) = found {
-                return keeper.adopt(found);
-            }
+        // An agent that lost its run directory takes its own running timer for another program's. Its terms say
+        // otherwise when it rejoins, and by then the timer is nearly out.
+        let rejoined = timeout(EVERY * 5, owned.changed()).await.is_ok();
+        let (choice, ours) = (choice.clone(), rejoined || node.read(|agent| agent.owns_timer()));
+        let Ok(found) = crate::aside("find-watchdog", move || choice.find(ours)).await else { continue };
+        node.amend_facts(|facts| describe_watchdog(facts, &found));
+        if let Ok(found) = found {
+            return keeper.adopt(found, ours);
         }
-        sleep(EVERY * 5).await;
     }
 }
 

@@ -56,9 +56,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(setup: Setup, mut memory: Memory, now: Instant) -> Self {
-        // A stop that no quorum recorded turned the timer off and left the terms, which now turn it on again.
-        memory.watchdog_may_run |= memory.terms.mode != Mode::Off;
+    pub fn new(setup: Setup, memory: Memory, now: Instant) -> Self {
         Self {
             setup,
             started: now,
@@ -101,6 +99,12 @@ impl Agent {
         self.memory.watchdog_may_run
     }
 
+    /// Whether a running timer is this agent's. A stop that no quorum recorded turns the timer off and leaves the
+    /// terms, which turn it on again at the next start.
+    pub fn owns_timer(&self) -> bool {
+        self.memory.watchdog_may_run || self.memory.terms.mode != Mode::Off
+    }
+
     pub fn orders(&self) -> Orders {
         let Terms { serial, mode, timeout, .. } = self.memory.terms;
         let mode = if self.gave_up_stopping() { Mode::Off } else { mode };
@@ -112,6 +116,8 @@ impl Agent {
         let current = standing.obeyed.as_ref().is_some_and(|obeyed| obeyed.serial == self.memory.terms.serial);
         if current && self.orders().mode == Mode::Off {
             self.memory.watchdog_may_run = standing.running;
+        } else if self.orders().mode != Mode::Off {
+            self.memory.watchdog_may_run |= standing.running;
         }
         self.standing = standing;
         self.news |= before != self.acknowledgement();

@@ -101,7 +101,8 @@ impl Leader {
     /// silence is not enough, where there is a second opinion to be had.
     fn may_merely_lack_its_agent(&self, view: View, name: &Name, node: &Node) -> bool {
         let stopped = node.current.stopped.is_some();
-        stopped && self.setup.kubernetes && self.kubernetes.not_ready_for(name, view.now).is_none()
+        let missed = || self.kubernetes.not_ready_for(name, view.now) >= Some(view.timing.unhealthy_after);
+        stopped && self.setup.kubernetes && !missed()
     }
 
     fn survey(&self, view: View) -> Survey {

@@ -9,7 +9,7 @@ use super::{Effect, Leader, Pending, View};
 use crate::{
     message::{Inquiry, Peer, Silence, Testimony},
     names::{Epoch, Name},
-    state::{Hearing, Incarnation, Phase, State},
+    state::{Hearing, Incarnation, Node, Phase, State},
     terms::GrantorId,
     time::Instant,
 };
@@ -151,7 +151,12 @@ impl Leader {
     pub(super) fn inquire(&mut self, view: View) {
         let Some(cluster) = view.state.cluster else { return };
         let Inquiries { about, urgent, revoked, contradicted, peers } = &mut self.inquiries;
-        let (about, urgent) = (std::mem::take(about), std::mem::take(urgent));
+        let (mut about, urgent) = (std::mem::take(about), std::mem::take(urgent));
+        // An operator may be about to confirm these, which is refused while they are heard.
+        let doubtful = |it: &&Incarnation| it.phase == Phase::Condemned || it.halted;
+        for it in view.state.nodes.values().flat_map(Node::incarnations).filter(doubtful) {
+            about.entry(it.epoch).or_default();
+        }
         let blank = || Inquiry { cluster, about: Vec::new(), revoke: Vec::new() };
         let mut questions: BTreeMap<Peer, Inquiry> = BTreeMap::new();
         for member in &view.state.members {

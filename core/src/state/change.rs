@@ -9,6 +9,7 @@ use super::{
 use crate::{
     message::Acknowledgement,
     names::{Epoch, Name},
+    power::Switch,
     release::{Evidence, Release},
     terms::{Mode, Terms},
 };
@@ -85,7 +86,11 @@ impl State {
                 journal.note(Kind::Lifted, "the Node is back, and Picket's taints are lifted");
             }
 
-            Change::Confirm { by, trust_device } => confirm(node, by, trust_device, index, &mut journal),
+            Change::Confirm { by, trust_device } => {
+                let waking = node.actions.iter().any(|action| action.switch == Switch::On && clock < action.until);
+                refuse(waking, "a command to switch it on may still land; try again in a moment")?;
+                confirm(node, by, trust_device, index, &mut journal);
+            }
             Change::PowerOn { by } => {
                 refuse(node.settings.fence.is_empty(), "the spec gives this node no power device")?;
                 refuse(it.phase == Phase::Condemned, "it is being fenced; wait for the proof")?;
@@ -93,7 +98,8 @@ impl State {
                 it.power_on = Some(by);
             }
             Change::Forget { by } => {
-                let ended = it.phase >= Phase::Fenced && !it.halted || it.is_live() && it.stopped.is_some();
+                let ended = node.has_ended();
+                let it = &mut node.current;
                 let why = "it may still be running; stop its agent cleanly, or fence it, or `picket confirm` it first";
                 refuse(!ended && !it.forgotten, why)?;
                 it.forgotten = true;

@@ -106,9 +106,8 @@ impl State {
         self.panel.clear();
         for node in self.nodes.values_mut() {
             node.actions.clear();
-            let over = node.current.forgotten || node.current.phase == Phase::Released && node.is_retired();
             let old = std::mem::take(&mut node.current);
-            node.current = if over {
+            node.current = if old.forgotten {
                 Incarnation { switched_off: Default::default(), power_on: None, replaced: true, restored: true, ..old }
             } else {
                 let Incarnation { epoch, admitted_at, stopped, .. } = old;

@@ -238,11 +238,14 @@ impl Node {
 
     /// A retired node counts in no guard, and any machine may take its name.
     pub fn is_retired(&self) -> bool {
+        self.current.forgotten || self.description.gone && self.has_ended()
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
         let it = &self.current;
         // A machine may have left after the snapshot, and be another's by now.
-        let left = it.stopped.is_some() || it.restored;
-        let ended = it.phase >= Phase::Fenced && !it.halted || it.phase == Phase::Admitted && left;
-        it.forgotten || self.description.gone && ended
+        let left = it.stopped.is_some() || it.restored && self.description.gone;
+        it.phase >= Phase::Fenced && !it.halted || it.phase == Phase::Admitted && left
     }
 
     pub fn is_control_plane(&self) -> bool {

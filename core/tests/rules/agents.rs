@@ -143,8 +143,10 @@ fn an_agent_that_stopped_with_no_quorum_knows_its_timer_when_it_starts_again() {
     pair.keeper_obeys();
     assert!(pair.agent.may_exit() && !pair.agent.watchdog_may_run());
 
-    let again = start(pair.agent.memory().clone(), pair.now);
-    assert!(again.orders().mode == Mode::Hang && again.memory().watchdog_may_run());
+    pair.agent = start(pair.agent.memory().clone(), pair.now);
+    assert!(pair.agent.orders().mode == Mode::Hang && pair.agent.owns_timer());
+    pair.keeper_obeys();
+    assert!(pair.agent.memory().watchdog_may_run());
 }
 
 #[test]

@@ -10,7 +10,7 @@ use picket_core::{
     names::{ClusterId, CoordinatorId, Epoch, Nonce},
     power::{Belonging, Power, Reading, Switch},
     release::{Marked, Progress},
-    state::{Change, Command, Guard, Incarnation, Kind, Phase},
+    state::{Change, Command, Description, Guard, Incarnation, Kind, Phase},
     terms::GrantorId,
     time::{Instant, WallTime},
 };
@@ -178,9 +178,9 @@ fn an_agent_from_a_lost_cluster_is_admitted_although_it_is_stopping() {
 }
 
 /// Four nodes, whose agents have all stopped cleanly. Those in `down` are NotReady.
-fn after_stop_grace(down: &[&str], writable: bool) -> Log {
+fn after_stop_grace(down: &[&str], writable: bool, seconds: u32) -> Log {
     let nodes = ["a", "b", "c", "d"];
-    let mut log = Log::with("timing: {stopGrace: 6s}", &nodes);
+    let mut log = Log::with("timing: {stopGrace: 6s, unhealthyAfter: 15s}", &nodes);
     log.commit(Command::Members(vec![member(1, "c1")])).unwrap();
     let mut office = Office::with(log, true);
     office.lead(500, &nodes);
@@ -190,7 +190,7 @@ fn after_stop_grace(down: &[&str], writable: bool) -> Log {
         office.leader.sight(seen, office.now);
     }
     office.me.state = office.log.state.clone();
-    for _ in 0..10 {
+    for _ in 0..seconds {
         office.leader.sight(Sighting::Writable(writable), office.now);
         office.lead(1000, &[]);
     }
@@ -199,11 +199,12 @@ fn after_stop_grace(down: &[&str], writable: bool) -> Log {
 
 #[test]
 fn a_stopped_agent_gets_its_node_fenced_only_if_kubernetes_misses_it_too() {
-    let log = after_stop_grace(&["a"], true);
+    assert_eq!(after_stop_grace(&["a"], true, 10).it("a").held, Some(Guard::StopGrace));
+    let log = after_stop_grace(&["a"], true, 20);
     assert_eq!(log.it("a").phase, Phase::Condemned);
     assert_eq!((log.it("b").phase, log.it("b").held), (Phase::Admitted, Some(Guard::StopGrace)));
-    assert_eq!(after_stop_grace(&["a"], false).it("a").held, Some(Guard::StopGrace));
-    assert_eq!(after_stop_grace(&["a", "b", "c"], true).it("a").held, Some(Guard::MaxUnhealthy));
+    assert_eq!(after_stop_grace(&["a"], false, 20).it("a").held, Some(Guard::StopGrace));
+    assert_eq!(after_stop_grace(&["a", "b", "c"], true, 20).it("a").held, Some(Guard::MaxUnhealthy));
 }
 
 #[test]
@@ -214,6 +215,7 @@ fn an_operators_word_is_no_evidence_once_the_machine_has_been_switched_on() {
         log.change("a", Change::PowerOn { by: by() }).unwrap();
         let (level, timeout) = (log.node("a").settings.fence[0].key(), Duration::from_secs(1));
         let action = log.change("a", Change::BeginPower { switch: Switch::On, level, timeout }).unwrap();
+        assert!(log.change("a", Change::Confirm { by: by(), trust_device: false }).is_err());
         log.change("a", Change::EndPower { action, result: Ok(()) }).unwrap();
         let mut office = Office::with(log, true);
         office.lead(2000, &[]);
@@ -228,10 +230,48 @@ fn an_operators_word_is_no_evidence_once_the_machine_has_been_switched_on() {
 
 #[test]
 fn a_node_that_only_another_coordinator_hears_is_heard() {
-    for second_hears in [true, false] {
-        let mut office = Office { second_hears, ..Office::new(Log::with("", &["a"])) };
+    for (second_hears, condemned) in [(true, false), (true, true), (false, true)] {
+        let mut log = Log::with("", &["a"]);
+        if condemned {
+            log.force("a").unwrap();
+        }
+        let mut office = Office { second_hears, ..Office::new(log) };
         office.lead(3000, &[]);
         let heard = office.leader.is_heard(&office.me, office.log.it("a"), Duration::from_secs(1), office.now);
         assert_eq!(heard, second_hears);
     }
+}
+
+#[test]
+fn an_instance_known_only_by_its_provider_id_is_stopped_and_then_replaced() {
+    let mut log = Log::with("defaults: {afterFence: replace, fence: [{aws: {}}]}", &["a"]);
+    let provider_id = Some("aws:///eu-west-1a/i-0123456789abcdef0".into());
+    log.describe("a", Description { provider_id, ..Description::default() });
+    log.force("a").unwrap();
+    for switch in [Switch::Off, Switch::Replace] {
+        let mut office = Office::new(log);
+        office.lead(1000, &[]);
+        assert_eq!(office.switched, [switch]);
+        log = office.log;
+        let action = log.node("a").actions[0].clone();
+        assert!(action.level.contains("i-0123456789abcdef0"), "{action:?}");
+        log.change("a", Change::EndPower { action: action.id, result: Ok(()) }).unwrap();
+    }
+    let mut office = Office::new(log);
+    office.lead(1000, &[]);
+    assert_eq!((office.log.it("a").phase, office.switched), (Phase::Released, vec![]));
+}
+
+#[test]
+fn nodes_that_left_after_a_snapshot_are_no_mass_silence_and_can_be_forgotten() {
+    let mut log = Log::with("", &["a", "b", "c"]);
+    log.state.restore_as(CLUSTER, WallTime(0));
+    for node in ["b", "c"] {
+        log.describe(node, Description { gone: true, ..Description::default() });
+    }
+    let mut office = Office::new(log);
+    office.lead(2000, &["a"]);
+    assert!(!office.me.observer().mass_silence());
+    assert!(office.log.change("a", Change::Forget { by: by() }).is_err());
+    office.log.change("b", Change::Forget { by: by() }).unwrap();
 }

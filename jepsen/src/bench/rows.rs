@@ -82,7 +82,7 @@ pub const TABLES: &[(&str, &[Row])] = &[
         Row("Kubernetes alone: until the pod is Terminating", "failover-alone", "marked", Seconds, Free),
     ]),
     ("a confirmed IPMI power-off", &[
-        Row("`picket device off`", "ipmi", "picket", Seconds, Free),
+        Row("`picket device off`", "ipmi", "picket", Seconds, Worst(0.15)),
         Row("`ipmitool power off`, then `power status`", "ipmi", "ipmitool", Seconds, Free),
         Row("`fence_ipmilan`", "ipmi", "fence_ipmilan", Seconds, Free),
         Row("`fence_ipmilan`, with `power_wait=0`", "ipmi", "fence_ipmilan, no wait", Seconds, Free),

@@ -42,6 +42,7 @@ pub fn run(lab: &Lab) -> Result<()> {
         margins.push(bench.suffer(board, Fault::Stopped)?);
 
         bench.boot(board, "", "", "lease")?;
+        bench.restart_with_no_memory()?;
         margins.push(bench.suffer(board, Fault::Panicked)?);
     }
     // Its driver is older than the kernel's watchdog core, so the agent knows it in another way.
@@ -138,6 +139,14 @@ impl Bench {
         ensure!(removable == device.ends_with("inactive"), "`disarmed` is wrong about a device that is {device}");
         holds_for(secs(TIMEOUT * 3), "no reset after a clean stop", || self.guest.check_running())?;
         self.guest.sh(START_AGENT)?;
+        self.wait_for_mode("lease")
+    }
+
+    /// The new agent finds a running timer, and has to learn from the coordinator that it is its own.
+    fn restart_with_no_memory(&mut self) -> Result<()> {
+        let kill = "kill -KILL $(pidof picket-agent); while pidof picket-agent; do :; done";
+        self.guest.sh(&format!("{kill}; rm -r /run/picket; {START_AGENT}"))?;
+        self.site.wait_for_event(NODE, self.epoch, "rejoined")?;
         self.wait_for_mode("lease")
     }
 

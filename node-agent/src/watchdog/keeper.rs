@@ -45,12 +45,13 @@ struct Shared {
 struct Inbox {
     orders: Orders,
     found: Option<Arc<Found>>,
+    running: bool,
 }
 
 impl Thread {
     /// The caller holds the run directory's lock. `running` says that the timer may be running already.
     pub fn start(found: Option<Found>, orders: Orders, running: bool) -> io::Result<(Self, watch::Receiver<Progress>)> {
-        let inbox = Mutex::new(Inbox { orders, found: found.map(Arc::new) });
+        let inbox = Mutex::new(Inbox { orders, found: found.map(Arc::new), running });
         let shared = Arc::new(Shared { inbox, changed: Condvar::new(), pets: AtomicU64::new(0) });
         let standing = Standing { obeyed: None, running };
         let (progress, receiver) = watch::channel(Progress { standing, ..Progress::default() });
@@ -65,9 +66,11 @@ impl Thread {
         }
     }
 
-    /// Hands over a device that turned up after the start.
-    pub fn adopt(&self, found: Found) {
-        lock(&self.0.inbox).found.get_or_insert(Arc::new(found));
+    /// Hands over a device that turned up after the start, and says whether its timer may be running.
+    pub fn adopt(&self, found: Found, running: bool) {
+        let mut inbox = lock(&self.0.inbox);
+        inbox.found.get_or_insert(Arc::new(found));
+        inbox.running |= running;
         self.0.changed.notify_one();
     }
 
@@ -85,7 +88,7 @@ fn keep(shared: &Shared, running: bool, progress: &watch::Sender<Progress>) {
     loop {
         let inbox = lock(&shared.inbox);
         if let (None, Some(found)) = (&hands.found, &inbox.found) {
-            keeper = Keeper::new(found.facts.nowayout, running);
+            keeper = Keeper::new(found.facts.nowayout, inbox.running);
             hands.found = Some(found.clone());
         }
         let (orders, now) = (inbox.orders, clock::now());

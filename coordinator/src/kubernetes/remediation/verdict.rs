@@ -52,6 +52,11 @@ pub fn is_ours(state: &State, cluster: &str) -> bool {
     state.cluster.iter().chain(&state.ancestors).any(|id| id.to_string() == cluster)
 }
 
+/// A restore gives a boot that still runs a new epoch.
+fn has_moved(node: &Node, epoch: Epoch) -> bool {
+    node.earlier_boots.last() == Some(&node.current.boot_id) && node.incarnations().all(|it| it.epoch != epoch)
+}
+
 impl Request {
     pub fn judge(&self, state: &State) -> Verdict {
         let failed = |reason, message: &str| Verdict {
@@ -67,12 +72,11 @@ impl Request {
         };
         let cluster = cluster.to_string();
         let epoch = match &self.bound {
-            Some((bound, epoch)) if *bound == cluster => *epoch,
+            Some((bound, epoch)) if *bound == cluster && !has_moved(node, *epoch) => *epoch,
             Some((bound, _)) if !is_ours(state, bound) => {
                 return failed("Forgotten", "Picket was set up anew after this request was made");
             }
-            // A restore gives a boot that still runs a new epoch.
-            _ => self.meant(node),
+            _ => self.meant(state, node),
         };
 
         let current = epoch == node.current.epoch;
@@ -97,10 +101,12 @@ impl Request {
     /// The boot that the request is about. That is an earlier one if a restore of etcd has wiped the request's status, or
     /// if Picket fenced the node by itself: before it saw the request, or so lately that the Node is not yet Ready
     /// again. The clocks that tell the former may differ, which at worst costs or spares a fence that was asked for.
-    fn meant(&self, node: &Node) -> Epoch {
+    fn meant(&self, state: &State, node: &Node) -> Epoch {
+        let grace = state.spec.timing.start_grace.as_millis() as u64;
+        let starting = node.current.is_live() && self.created <= node.current.admitted_at.0 + grace;
         let answers = |it: &&Incarnation| {
             let ours = matches!(&it.condemnation, Some(it) if it.reason == Reason::Requested { by: self.by.clone() });
-            ours || !it.closed || it.fence.as_ref().is_some_and(|fence| fence.at.0 >= self.created)
+            ours || starting && !it.closed || it.fence.as_ref().is_some_and(|fence| fence.at.0 >= self.created)
         };
         node.past.iter().rfind(answers).unwrap_or(&node.current).epoch
     }
@@ -204,6 +210,8 @@ mod tests {
     fn a_request_made_while_the_node_comes_back_from_a_fence_does_not_fence_it_again() {
         let state = state(vec![Incarnation { closed: false, ..released(5, 1, Reason::Silent) }], live(9));
         assert_eq!(judged(&request(None), &state), (Stage::Done, Some(5)));
+        let hours_later = Request { created: 10_000_000, ..request(None) };
+        assert_eq!(judged(&hours_later, &state), (Stage::Asking, Some(9)));
     }
 
     #[test]
@@ -212,6 +220,9 @@ mod tests {
         assert_eq!(judged(&request(Some(5)), &restored(state(Vec::new(), live(900)))), (Stage::Asking, Some(900)));
         let unheard = restored(state(vec![released(5, 101, Reason::Silent)], live(5)));
         assert_eq!(judged(&request(Some(5)), &unheard), (Stage::Asking, Some(5)));
+        let mut moved = state(Vec::new(), live(900));
+        moved.nodes.values_mut().for_each(|node| node.earlier_boots.push(node.current.boot_id.clone()));
+        assert_eq!(judged(&request(Some(5)), &moved), (Stage::Asking, Some(900)));
     }
 
     #[test]
