@@ -21,7 +21,6 @@ type Info = [u32; 10];
 #[derive(Clone, Copy)]
 pub enum Request {
     SetOptions,
-    KeepAlive,
     SetTimeout,
     GetTimeout,
 }
@@ -29,7 +28,6 @@ pub enum Request {
 pub fn watchdog(device: &File, request: Request, mut value: c_int) -> io::Result<c_int> {
     let code: Ioctl = match request {
         Request::SetOptions => _IOR::<c_int>(b'W'.into(), 4),
-        Request::KeepAlive => _IOR::<c_int>(b'W'.into(), 5),
         Request::SetTimeout => _IOWR::<c_int>(b'W'.into(), 6),
         Request::GetTimeout => _IOR::<c_int>(b'W'.into(), 7),
     };

@@ -51,12 +51,10 @@ impl Device for Linux {
         u32::try_from(real).map_err(io::Error::other)
     }
 
+    /// Not WDIOC_KEEPALIVE. The kernel keeps a magic character across the close of a device that is already stopped, and
+    /// only a write takes it back. Otherwise, after one disarm, a killed agent would stop the timer that a proof counts on.
     fn pet(&mut self) -> io::Result<()> {
-        match sys::watchdog(&self.0, Request::KeepAlive, 0) {
-            // Every driver takes a write.
-            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => self.0.write_all(b"\0"),
-            other => other.map(drop),
-        }
+        self.0.write_all(b"\0")
     }
 
     fn disarm(&mut self) -> io::Result<()> {
@@ -77,5 +75,18 @@ impl Device for Linux {
     /// on a disk that is cut off, while every process runs on. If this fails, the timer is still running.
     fn reset(&mut self) -> io::Result<()> {
         File::options().write(true).open("/proc/sysrq-trigger")?.write_all(b"b")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The lab's `qemu-watchdog` shows the same on real drivers.
+    #[test]
+    fn a_pet_takes_back_any_magic_character() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        Linux::open(file.path(), false).unwrap().pet().unwrap();
+        assert_eq!(fs::read(file.path()).unwrap(), [0]);
     }
 }
