@@ -23,6 +23,7 @@ impl Leader {
             let rebooted = match view.state.nodes.get(name) {
                 None if leaving => continue,
                 None => false,
+                Some(node) if leaving && node.current.stopped.is_some() => continue,
                 Some(node) if !self.outlived_power_actions(node, claimant) => continue,
                 // With no Kubernetes its release is one entry away, and the new boot would cut that short.
                 Some(node) if !self.setup.kubernetes && matches!(node.release_step(), Some(Step::Mark { .. })) => {

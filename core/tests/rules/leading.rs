@@ -275,3 +275,19 @@ fn nodes_that_left_after_a_snapshot_are_no_mass_silence_and_can_be_forgotten() {
     assert!(office.log.change("a", Change::Forget { by: by() }).is_err());
     office.log.change("b", Change::Forget { by: by() }).unwrap();
 }
+
+#[test]
+fn a_boot_that_is_stopping_already_does_not_end_the_grace_of_the_one_before() {
+    for stopping in [true, false] {
+        let mut log = Log::with("", &["a"]);
+        log.change("a", Change::Stop).unwrap();
+        let mut office = Office::new(log);
+        office.lead(6000, &[]);
+        let claim = Some(office.log.claim("a", "a", "boot-2"));
+        let report = Some(Report { heartbeat: Duration::from_secs(1), stopping, ..Report::default() });
+        let heartbeat = Heartbeat { sent: office.now, admission: None, claim, echo: None, report };
+        office.me.heartbeat(&name("a"), heartbeat, office.now);
+        office.lead(1500, &[]);
+        assert_eq!(office.log.it("a").boot_id == "boot-1", stopping);
+    }
+}

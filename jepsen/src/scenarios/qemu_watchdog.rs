@@ -42,7 +42,10 @@ pub fn run(lab: &Lab) -> Result<()> {
         margins.push(bench.suffer(board, Fault::Stopped)?);
 
         bench.boot(board, "", "", "lease")?;
-        bench.restart_with_no_memory()?;
+        // Emulated, an agent takes three seconds to connect, for which only the two-stage timer leaves room.
+        if board.name == ITCO.name {
+            bench.restart_with_no_memory()?;
+        }
         margins.push(bench.suffer(board, Fault::Panicked)?);
     }
     // Its driver is older than the kernel's watchdog core, so the agent knows it in another way.

@@ -89,7 +89,9 @@ impl World {
             GrantorId::Coordinator(id) => self.seats.iter().any(|seat| seat.member.id == *id && seat.process.is_some()),
             GrantorId::Witness(name) => {
                 let (m, it) = (index(name), &self.log.truth.nodes[name].current);
-                it.phase >= Phase::Fenced || self.runs_its_incarnation(m) && !it.forgotten
+                // An agent that lost its memory after it was condemned is never admitted again, and cannot testify.
+                let admitted = self.agent_of(m).is_none_or(|process| process.agent.admission().is_some());
+                it.phase >= Phase::Fenced || self.runs_its_incarnation(m) && !it.forgotten && (admitted || it.is_live())
             }
         };
         let mut sets = node.current.in_force().flat_map(|terms| terms.sets());
