@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     compiler.include_source_info(true).include_imports(true).open_files(files)?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
-    tonic_prost_build::configure().btree_map(".").compile_fds(compiler.file_descriptor_set())?;
+    let generator = tonic_prost_build::configure().btree_map(".").codec_path("crate::codec::Codec");
+    generator.compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

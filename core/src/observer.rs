@@ -99,6 +99,11 @@ impl Observer {
         (timing.heartbeat / 4).clamp(Duration::from_millis(10), Duration::from_millis(50))
     }
 
+    /// How far [`Self::period`] may be stretched where a tick is costly, without looking like a stall.
+    pub fn longest_period(timing: &Timing) -> Duration {
+        Self::stall(timing) / 4
+    }
+
     fn stall(timing: &Timing) -> Duration {
         timing.heartbeat.clamp(Self::period(timing) * 4, Duration::from_secs(1))
     }

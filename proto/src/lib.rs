@@ -3,6 +3,7 @@
 pub mod address;
 pub mod bundle;
 pub mod clock;
+mod codec;
 pub mod identity;
 pub mod join;
 pub mod pki;

@@ -29,13 +29,14 @@ impl Engine {
         let mut reign = self.follow(&views.borrow_and_update().clone(), None);
         loop {
             let began = Instant::now();
-            let (effects, period) = {
+            let (effects, period, longest) = {
                 let mut core = self.0.shared.lock();
                 let now = clock::now();
                 core.me.tick(now);
                 let leader = reign.as_ref().and_then(|reign| core.leader(reign.term));
                 let effects = leader.map(|(me, leader)| leader.step(me, now, clock::wall(SystemTime::now())));
-                (effects, Observer::period(&core.me.state.spec.timing))
+                let timing = &core.me.state.spec.timing;
+                (effects, Observer::period(timing), Observer::longest_period(timing))
             };
             if let Some((reign, effects)) = reign.as_ref().zip(effects) {
                 for (ticket, effect) in effects {
@@ -43,13 +44,14 @@ impl Engine {
                     tokio::spawn(reign.over.clone().run_until_cancelled_owned(run));
                 }
             }
-            // A step looks at every node. In a large cluster, resting after it leaves the lock to the heartbeats.
+            // A step looks at every node. In a large cluster, resting after it leaves the lock to the heartbeats,
+            // and keeps steps to a sixth of a core while there is news, and a fiftieth while there is none.
             let took = began.elapsed();
             if took.as_millis() > 0 {
-                sleep((took * 3).min(period)).await;
+                sleep((took * 5).min(longest)).await;
             }
             tokio::select! {
-                () = sleep_until(began + period) => {}
+                () = sleep_until(began + (took * 50).clamp(period, longest)) => {}
                 () = self.0.shared.wake.notified() => {}
                 Ok(()) = views.changed() => reign = self.follow(&views.borrow_and_update().clone(), reign),
             }

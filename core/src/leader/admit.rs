@@ -16,14 +16,13 @@ impl Leader {
             if self.is_busy(name) {
                 continue;
             }
-            // An agent that is stopping may exit before it hears of its admission, and its silence would then be
-            // condemned. That is worth risking only where the holder's silence would be condemned anyway, and for an
-            // agent from a lost cluster, which may be armed and has no other way to disarm.
-            let leaving = claimant.report.stopping && !claimant.moving;
+            // An agent that is stopping needs no free name, unless it comes from a lost cluster: then it may be armed,
+            // and has no other way to disarm.
+            let stopping = claimant.report.stopping;
+            let leaving = stopping && !claimant.moving;
             let rebooted = match view.state.nodes.get(name) {
                 None if leaving => continue,
                 None => false,
-                Some(node) if leaving && node.current.stopped.is_some() => continue,
                 Some(node) if !self.outlived_power_actions(node, claimant) => continue,
                 // With no Kubernetes its release is one entry away, and the new boot would cut that short.
                 Some(node) if !self.setup.kubernetes && matches!(node.release_step(), Some(Step::Mark { .. })) => {
@@ -31,13 +30,18 @@ impl Leader {
                 }
                 Some(node) => match node.way_in(&claimant.claim, view.clock) {
                     Ok(Way::Vacant) if leaving => continue,
+                    Ok(Way::Rejoin) if stopping && node.current.stopped.is_some() => continue,
                     Ok(Way::Vacant | Way::Rejoin) => false,
                     Ok(Way::Reboot) if self.holder_is_silent(view, node) => true,
                     _ => continue,
                 },
             };
             let claim = Box::new(claimant.claim.clone());
-            self.propose(view, vec![Some(name.clone())], Command::Admit { node: name.clone(), claim, rebooted });
+            self.propose(
+                view,
+                vec![Some(name.clone())],
+                Command::Admit { node: name.clone(), claim, rebooted, stopping },
+            );
         }
     }
 

@@ -50,7 +50,7 @@ impl Node {
 }
 
 impl State {
-    pub(super) fn admit(&mut self, name: &Name, claim: Claim, rebooted: bool) -> Result<(), Refusal> {
+    pub(super) fn admit(&mut self, name: &Name, claim: Claim, rebooted: bool, stopping: bool) -> Result<(), Refusal> {
         let (index, clock, time) = (self.applied, self.clock, self.time);
         let way = self.nodes.get(name).map(|node| node.way_in(&claim, clock)).transpose();
         let way = way.map_err(|why| Refusal::NotAllowed(why.into()))?;
@@ -84,6 +84,7 @@ impl State {
             admitted_at,
             revision,
             terms,
+            stopped: stopping.then_some(clock),
             ..Default::default()
         };
         if let Ok((node, mut journal)) = self.open(name) {

@@ -76,6 +76,9 @@ pub enum Command {
         node: Name,
         claim: Box<Claim>,
         rebooted: bool,
+        /// The agent may exit before it hears of this, so a new incarnation counts as stopped from the start.
+        #[serde(default)]
+        stopping: bool,
     },
     Describe {
         node: Name,

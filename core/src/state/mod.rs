@@ -80,7 +80,7 @@ impl State {
             Command::Resume { node, by } => self.end_pause(node.as_ref(), by)?,
             Command::Deny { serial, denied, by } => self.deny(serial, denied, &by),
             Command::Join { node, joined, named, by } => self.join(node, joined, named, &by)?,
-            Command::Admit { node, claim, rebooted } => self.admit(&node, *claim, rebooted)?,
+            Command::Admit { node, claim, rebooted, stopping } => self.admit(&node, *claim, rebooted, stopping)?,
             Command::Describe { node, description } => self.describe(&node, description)?,
             Command::Condemn { charges, survey } => self.condemn(charges, &survey)?,
             Command::Hold(holds) => holds.into_iter().for_each(|(node, epoch, guard)| self.hold(&node, epoch, guard)),

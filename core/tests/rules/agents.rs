@@ -48,7 +48,9 @@ impl Pair {
     }
 
     fn admit(&mut self, claim: Claim) {
-        self.log.commit(Command::Admit { node: name("a"), claim: Box::new(claim), rebooted: false }).unwrap();
+        self.log
+            .commit(Command::Admit { node: name("a"), claim: Box::new(claim), rebooted: false, stopping: false })
+            .unwrap();
         self.beat();
     }
 

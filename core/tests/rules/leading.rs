@@ -277,7 +277,7 @@ fn nodes_that_left_after_a_snapshot_are_no_mass_silence_and_can_be_forgotten() {
 }
 
 #[test]
-fn a_boot_that_is_stopping_already_does_not_end_the_grace_of_the_one_before() {
+fn a_boot_that_is_stopping_already_is_admitted_as_stopped() {
     for stopping in [true, false] {
         let mut log = Log::with("", &["a"]);
         log.change("a", Change::Stop).unwrap();
@@ -288,6 +288,7 @@ fn a_boot_that_is_stopping_already_does_not_end_the_grace_of_the_one_before() {
         let heartbeat = Heartbeat { sent: office.now, admission: None, claim, echo: None, report };
         office.me.heartbeat(&name("a"), heartbeat, office.now);
         office.lead(1500, &[]);
-        assert_eq!(office.log.it("a").boot_id == "boot-1", stopping);
+        let it = office.log.it("a");
+        assert_eq!((it.boot_id.as_str(), it.stopped.is_some()), ("boot-2", stopping));
     }
 }

@@ -32,7 +32,10 @@ fn a_late_claim_and_a_late_change_name_the_wrong_epoch() {
     let (claim, epoch) = (Box::new(log.claim("a", "a", "boot-2")), log.it("a").epoch);
     log.commit(Command::Tick).unwrap();
     log.reboot("a");
-    assert_refused(log.commit(Command::Admit { node: name("a"), claim, rebooted: true }), "out of date");
+    assert_refused(
+        log.commit(Command::Admit { node: name("a"), claim, rebooted: true, stopping: false }),
+        "out of date",
+    );
     assert_eq!(log.change_in("a", epoch, Change::Confirm { by: by(), trust_device: false }), Err(Refusal::Stale));
     assert_eq!(log.it("a").phase, Phase::Admitted);
 }

@@ -88,7 +88,7 @@ impl Log {
 
     pub fn admit(&mut self, node: &str, machine: &str, boot: &str, rebooted: bool) -> Outcome {
         let claim = Box::new(self.claim(node, machine, boot));
-        self.commit(Command::Admit { node: name(node), claim, rebooted })
+        self.commit(Command::Admit { node: name(node), claim, rebooted, stopping: false })
     }
 
     /// The same machine, in a boot of a new id.

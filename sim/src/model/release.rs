@@ -140,7 +140,7 @@ impl Log {
         let (machine_id, boot_id) = ("machine".into(), boot.to_string());
         let claim =
             Box::new(Claim { nonce: Nonce(boot.into()), machine_id, boot_id, replaces, facts: Facts::default() });
-        self.commit(Command::Admit { node: name(), claim, rebooted: true })
+        self.commit(Command::Admit { node: name(), claim, rebooted: true, stopping: false })
             && self.change(self.node().current.epoch, Change::Settle)
     }
 
