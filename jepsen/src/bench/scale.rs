@@ -11,11 +11,10 @@ const LEADER_CHANGE_EVERY: Duration = secs(30);
 /// For the work of joining to end.
 const REST: Duration = secs(2);
 
-/// One agent more than the panel has seats, to take the place of a witness that stops.
+/// These are about the coordinators, so the swarm connects to one witness and plays the rest. That halves its work.
 fn start(bench: &Bench, devices: bool, spec: Value) -> Result<Fleet> {
-    let (coordinators, agents) =
-        (numbered(&bench.lab, "c", 3)?, numbered(&bench.lab, "w", bench.settings.witnesses + 1)?);
-    let plan = SwarmPlan { size: bench.settings.size, devices, ..SwarmPlan::default() };
+    let (coordinators, agents) = (numbered(&bench.lab, "c", 3)?, numbered(&bench.lab, "w", bench.settings.witnesses)?);
+    let plan = SwarmPlan { size: bench.settings.size, devices, only_witness: Some(agents[0].to_string()) };
     Fleet::start(&bench.lab, SitePlan::new(&coordinators, &agents), plan, spec)
 }
 
@@ -53,7 +52,10 @@ pub fn steady(bench: &Bench) -> Result<()> {
 
 /// A cluster is joined once, so the samples are of the panel's change.
 pub fn join(bench: &Bench) -> Result<()> {
-    let fleet = start(bench, false, json!({}))?;
+    // One agent more than the panel has seats takes the place of a witness that stops.
+    let (lab, plan) = (&bench.lab, SwarmPlan { size: bench.settings.size, ..SwarmPlan::default() });
+    let site = SitePlan::new(&numbered(lab, "c", 3)?, &numbered(lab, "w", bench.settings.witnesses + 1)?);
+    let fleet = Fleet::start(lab, site, plan, json!({}))?;
     bench.begin()?;
     let start = now();
     fleet.swarm.boot(bench.settings.size);

@@ -9,7 +9,9 @@ use std::{
 use super::{Bench, stage::numbered, timeline::check_only_condemned, usage::number};
 use crate::prelude::*;
 
-const CPU_PERCENT: u64 = 25;
+/// A cgroup pays for kernel time past its quota by standing still, as no machine does. Under a quarter of a core, one
+/// slow OOM kill stops the whole host for seconds.
+const CPU_PERCENT: u64 = 100;
 const MEMORY_MIB: u64 = 128;
 const SPINNERS: usize = 8;
 const EATERS: usize = 2;

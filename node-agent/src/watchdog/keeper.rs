@@ -81,6 +81,8 @@ impl Thread {
 
 fn keep(shared: &Shared, running: bool, progress: &watch::Sender<Progress>) {
     if sys::schedule(libc::SCHED_RR, PRIORITY).is_err() {
+        // Under real-time group scheduling a cgroup may refuse that, and still allow this.
+        let _ = rustix::process::setpriority_process(None, -20);
         progress.send_modify(|progress| progress.refused_real_time = true);
     }
     let mut keeper = Keeper::new(false, running);
