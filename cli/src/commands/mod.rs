@@ -27,6 +27,7 @@ mod token;
 use crate::ui::Ui;
 
 #[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "a process makes one")]
 pub enum Command {
     Demo(demo::Args),
     Init(init::Args),

@@ -63,7 +63,7 @@ pub fn explain(engine: &Engine, standing: &Standing, name: &Name, confirmed: boo
     let findings = findings(standing);
     engine.read(|me, leader| {
         let node = me.state.node(name)?;
-        let fenced = node.incarnations().filter(|it| it.condemnation.is_some() || it.fence.is_some()).last();
+        let fenced = node.incarnations().rfind(|it| it.condemnation.is_some() || it.fence.is_some());
         let since = Some(fenced.unwrap_or(&node.current).epoch);
         let about = me.state.history.after(0).filter(|event| event.node.as_ref() == Some(name) && event.epoch >= since);
         let mut events: Vec<_> = about.rev().take(MOST_EVENTS).map(|event| wire_event(event).into()).collect();

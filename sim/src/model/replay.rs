@@ -65,6 +65,7 @@ pub enum Answer {
 }
 
 /// The procedure's next call, or its result.
+#[allow(clippy::result_large_err, reason = "the run's own result is no rarer than its next call")]
 pub fn resume(name: &Name, step: &Step, answers: &[Answer]) -> Result<Call, Result<Progress, String>> {
     let api = Replay { answers: RefCell::new(answers.iter()), next: Cell::new(None) };
     match pin!(procedure::run(&api, name, step)).poll(&mut Context::from_waker(Waker::noop())) {

@@ -28,8 +28,8 @@ pub fn coordinators(lab: &Lab) -> Result<()> {
         spared.hold(PAST_LEASE)?;
         each(Unit::thaw)
     })?;
-    let (stall, fill): ([fn(&Disk) -> Result<()>; 2], [fn(&Disk) -> Result<()>; 2]) =
-        ([Disk::stall, Disk::resume], [Disk::fill, Disk::free]);
+    type FaultAndCure = [fn(&Disk) -> Result<()>; 2];
+    let (stall, fill): (FaultAndCure, FaultAndCure) = ([Disk::stall, Disk::resume], [Disk::fill, Disk::free]);
     for (name, [spoil, mend]) in [("stalled", stall), ("full", fill)] {
         harmless(&site, &format!("every disk is {name}"), |spared| {
             disks(spoil)?;
