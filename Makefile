@@ -9,7 +9,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)" "
 export PATH := $(CACHE)/venv/bin:$(CACHE)/kubernetes/bin:$(CACHE)/cargo-deny/bin:$(PATH):/usr/sbin:/sbin
 
 # Every file that is checked in or about to be, and the shell scripts among them, whatever they are called.
-FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard))
+FILES = $(shell find $(wildcard $(shell git ls-files --cached --others --exclude-standard)) -maxdepth 0 -type f)
 SHELL_FILES = $(sort $(filter %.sh,$(FILES)) $(shell awk 'FNR == 1 { if (/^.!.*[\/ ](ba|da)?sh( |$$)/) print FILENAME; nextfile }' $(FILES) </dev/null))
 
 .PHONY: test setup lint unit sim binaries lab jepsen release bench packages
