@@ -23,7 +23,7 @@ pub struct Heard {
     pub echo: Option<Instant>,
     /// Its newest report, with the agent's own time of sending.
     report: Option<(Instant, Report)>,
-    /// When it first said that its boot gate was open.
+    /// When it first said that its boot gate was open, since it last stopped.
     pub gate_open_since: Option<Instant>,
     /// The index of its proof, and when this coordinator first knew of that.
     proved: Option<(u64, Instant)>,
@@ -170,8 +170,10 @@ impl Observer {
         if report.as_ref().map(|(sent, _)| sent) >= heard.report.as_ref().map(|(sent, _)| sent) {
             heard.report = report;
         }
-        if heard.report().is_some_and(|report| report.gate_open) {
-            heard.gate_open_since.get_or_insert(now);
+        match heard.report() {
+            Some(report) if report.stopping => heard.gate_open_since = None,
+            Some(report) if report.gate_open => heard.gate_open_since = heard.gate_open_since.or(Some(now)),
+            _ => {}
         }
     }
 

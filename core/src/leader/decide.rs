@@ -151,7 +151,9 @@ impl Leader {
         let allowance = heard.allowance(view.timing);
         let overdue = own.plain >= allowance;
         let held = |guard| if overdue { Finding::Held(guard) } else { Finding::Open };
-        if it.stopped.is_some_and(|at| view.clock < at + view.timing.stop_grace) {
+        // An agent that started and stopped again may have had no second stop recorded.
+        let lately = own.ever && own.plain < view.timing.stop_grace;
+        if it.stopped.is_some_and(|at| lately || view.clock < at + view.timing.stop_grace) {
             return held(Guard::StopGrace);
         }
 
@@ -190,7 +192,11 @@ impl Leader {
         let panels = it.in_force().map(|terms| &terms.witnesses).chain([&view.state.panel]);
         let objection = panels.filter(|panel| !panel.is_empty()).find_map(|panel| {
             let word = |name: &Name| self.inquiries.word(view, &Peer::Witness(name.clone()), it.epoch);
-            objection(&panel.iter().map(word).collect::<Vec<_>>(), allowance)
+            let words: Vec<_> = panel.iter().map(word).collect();
+            // If no witness answers, the coordinators may be the ones cut off. That takes two heartbeats to show.
+            let unanswered = words.iter().all(|word| matches!(word, Word::Absent));
+            let early = own.counted < needed + view.timing.heartbeat * 2;
+            objection(&words, allowance).or((unanswered && early).then_some(Finding::Open))
         });
         objection.unwrap_or(Finding::Charged(Reason::Silent, None))
     }

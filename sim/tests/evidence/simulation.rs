@@ -47,6 +47,14 @@ const RARE: &[(&str, &[&str])] = &[
     ),
 ];
 
+/// Longer runs found a fault with each of these.
+#[test]
+fn seeds_that_once_failed_keep_the_promises() {
+    for seed in [3126, 22_478, 27_816, 41_409, 46_409, 91_198, 102_925, 103_547] {
+        assert_eq!(run(seed, false).violation, None);
+    }
+}
+
 #[test]
 fn every_seed_keeps_the_four_promises_and_together_they_reach_the_rare_branches() {
     let mut tally = Tally::default();
