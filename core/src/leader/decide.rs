@@ -196,7 +196,8 @@ impl Leader {
             // If no witness answers, the coordinators may be the ones cut off. That takes two heartbeats to show.
             let unanswered = words.iter().all(|word| matches!(word, Word::Absent));
             let early = own.counted < needed + view.timing.heartbeat * 2;
-            objection(&words, allowance).or((unanswered && early).then_some(Finding::Open))
+            let wait = if view.observer.mass_silence() { Finding::Held(Guard::MassSilence) } else { Finding::Open };
+            objection(&words, allowance).or((unanswered && early).then_some(wait))
         });
         objection.unwrap_or(Finding::Charged(Reason::Silent, None))
     }
