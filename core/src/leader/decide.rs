@@ -186,8 +186,10 @@ impl Leader {
             };
         }
         let agree = words.iter().filter_map(|word| word.said()).filter(|silence| silence.counted >= needed).count();
+        // A mass silence may have stopped the others' counts just short of this leader's.
+        let wait = || if view.observer.mass_silence() { Finding::Held(Guard::MassSilence) } else { Finding::Open };
         if agree < majority(words.len()) {
-            return Finding::Open;
+            return wait();
         }
         let panels = it.in_force().map(|terms| &terms.witnesses).chain([&view.state.panel]);
         let objection = panels.filter(|panel| !panel.is_empty()).find_map(|panel| {
@@ -196,8 +198,7 @@ impl Leader {
             // If no witness answers, the coordinators may be the ones cut off. That takes two heartbeats to show.
             let unanswered = words.iter().all(|word| matches!(word, Word::Absent));
             let early = own.counted < needed + view.timing.heartbeat * 2;
-            let wait = if view.observer.mass_silence() { Finding::Held(Guard::MassSilence) } else { Finding::Open };
-            objection(&words, allowance).or((unanswered && early).then_some(wait))
+            objection(&words, allowance).or((unanswered && early).then(wait))
         });
         objection.unwrap_or(Finding::Charged(Reason::Silent, None))
     }
