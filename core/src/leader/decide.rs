@@ -2,21 +2,16 @@
 
 use std::time::Duration;
 
-use super::{
-    Leader, View,
-    inquiries::{Word, witnesses_of},
-};
+use super::{Leader, View};
 use crate::{
     coordinator::Coordinator,
-    message::{Peer, Silence},
     names::Name,
     observer::Heard,
     state::{Census, Charge, Command, Guard, Incarnation, Node, Reason, Survey},
-    terms::{blocking, majority},
     time::{Instant, WallTime},
 };
 
-enum Finding {
+pub(super) enum Finding {
     Nothing,
     /// Not yet known. What was recorded stays.
     Open,
@@ -97,19 +92,10 @@ impl Leader {
         own || hearings.iter().flatten().any(|hearing| hearing.ago.is_some_and(|ago| ago < span))
     }
 
-    /// A failed upgrade or a careless uninstall stops every agent, on machines that go on working. So after a clean stop
-    /// silence is not enough, where there is a second opinion to be had.
-    fn may_merely_lack_its_agent(&self, view: View, name: &Name, node: &Node) -> bool {
-        let stopped = node.current.stopped.is_some();
-        let missed = || self.kubernetes.not_ready_for(name, view.now) >= Some(view.timing.unhealthy_after);
-        stopped && self.setup.kubernetes && !missed()
-    }
-
     fn survey(&self, view: View) -> Survey {
         let mut survey = Survey::default();
         let expected = |(name, node): &(&Name, &Node)| {
-            let overdue = node.current.stopped.is_none_or(|at| view.clock >= at + view.timing.stop_grace);
-            node.current.is_live() && !node.is_retired() && overdue && !self.may_merely_lack_its_agent(view, name, node)
+            node.current.is_live() && !node.is_retired() && !self.is_excused(view, name, node)
         };
         for (name, node) in view.state.nodes.iter().filter(expected) {
             let epoch = node.current.epoch;
@@ -143,79 +129,5 @@ impl Leader {
             }
             _ => Finding::Nothing,
         }
-    }
-
-    fn weigh_silence(&mut self, view: View, name: &Name, node: &Node, heard: &Heard) -> Finding {
-        let it = &node.current;
-        let Some(own) = view.observer.silence(it.epoch, view.now) else { return Finding::Open };
-        let allowance = heard.allowance(view.timing);
-        let overdue = own.plain >= allowance;
-        let held = |guard| if overdue { Finding::Held(guard) } else { Finding::Open };
-        // An agent that started and stopped again may have had no second stop recorded.
-        let lately = own.ever && own.plain < view.timing.stop_grace;
-        if it.stopped.is_some_and(|at| lately || view.clock < at + view.timing.stop_grace) {
-            return held(Guard::StopGrace);
-        }
-
-        let words: Vec<_> = self.inquiries.coordinators(view, it.epoch).into_iter().map(|(_, word)| word).collect();
-        let known = words.iter().any(|word| word.said().is_some_and(|silence| silence.ever));
-        // A lease proof cannot complete sooner for an earlier condemnation, so a node with no other proof gets every
-        // chance to come back.
-        let only_lease = it.is_armed() && !node.has_trusted_level();
-        let needed = match (known, only_lease) {
-            (false, _) => allowance.max(view.timing.start_grace),
-            (true, true) => allowance.max(it.terms.lease + it.terms.watchdog),
-            (true, false) => allowance,
-        };
-        let ripe = own.counted >= needed;
-        self.inquiries.ask_about(it.epoch, witnesses_of(view.state, it), ripe && it.held.is_none());
-
-        if (known || ripe)
-            && let Some(level) = self.reads_off(view, name, node, heard)
-        {
-            return Finding::Charged(Reason::Off, Some(level));
-        }
-        if self.may_merely_lack_its_agent(view, name, node) {
-            return held(Guard::StopGrace);
-        }
-        if !ripe {
-            return match (view.observer.mass_silence(), known) {
-                (true, _) => held(Guard::MassSilence),
-                (_, false) => held(Guard::StartGrace),
-                _ => Finding::Open,
-            };
-        }
-        let agree = words.iter().filter_map(|word| word.said()).filter(|silence| silence.counted >= needed).count();
-        // A mass silence may have stopped the others' counts just short of this leader's.
-        let wait = || if view.observer.mass_silence() { Finding::Held(Guard::MassSilence) } else { Finding::Open };
-        if agree < majority(words.len()) {
-            return wait();
-        }
-        let panels = it.in_force().map(|terms| &terms.witnesses).chain([&view.state.panel]);
-        let objection = panels.filter(|panel| !panel.is_empty()).find_map(|panel| {
-            let word = |name: &Name| self.inquiries.word(view, &Peer::Witness(name.clone()), it.epoch);
-            let words: Vec<_> = panel.iter().map(word).collect();
-            // If no witness answers, the coordinators may be the ones cut off. That takes two heartbeats to show.
-            let unanswered = words.iter().all(|word| matches!(word, Word::Absent));
-            let early = own.counted < needed + view.timing.heartbeat * 2;
-            objection(&words, allowance).or((unanswered && early).then(wait))
-        });
-        objection.unwrap_or(Finding::Charged(Reason::Silent, None))
-    }
-}
-
-/// Whether a blocking set of a panel has heard the suspect, or may yet say so.
-fn objection(words: &[Word], allowance: Duration) -> Option<Finding> {
-    let within = |span| {
-        let heard = move |silence: Silence| silence.ever && silence.plain < span;
-        words.iter().filter(|word| word.said().is_some_and(heard)).count()
-    };
-    let awaited = words.iter().filter(|word| matches!(word, Word::Awaited)).count();
-    let needed = blocking(words.len());
-    // A witness that heard the last heartbeat a moment after the coordinators did is no reason to name a guard.
-    if within(allowance / 2) >= needed {
-        Some(Finding::Held(Guard::Witnesses))
-    } else {
-        (within(allowance) + awaited >= needed).then_some(Finding::Open)
     }
 }

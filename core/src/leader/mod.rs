@@ -13,6 +13,7 @@ mod panel;
 mod power;
 mod prove;
 mod release;
+mod silence;
 mod upkeep;
 
 use std::{collections::BTreeMap, time::Duration};

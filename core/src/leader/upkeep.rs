@@ -20,7 +20,7 @@ impl Leader {
         let (state, clock) = (view.state, view.clock);
         let over = |pause: &Option<Pause>| pause.as_ref().is_some_and(|pause| pause.until <= clock);
         let waits = |node: &Node| {
-            let graced = node.current.stopped.is_some_and(|at| state.clock < at + view.timing.stop_grace);
+            let graced = node.current.is_in_stop_grace(view.timing, state.clock);
             let counted = node.condemned_at.last().is_some_and(|&at| state.clock.since(at).as_secs() < 3600);
             graced || counted || node.pause.is_some()
         };

@@ -121,7 +121,7 @@ impl Census {
         let hosted = state.members.iter().filter(|it| self.answering.contains(&it.id) && runs_on(it, name, node));
         let hosted = hosted.count();
 
-        if absent && it.stopped.is_some_and(|at| clock < at + state.spec.timing.stop_grace) {
+        if absent && it.is_in_stop_grace(&state.spec.timing, clock) {
             Some(Guard::StopGrace)
         } else if state.is_paused(node) {
             Some(Guard::Maintenance)

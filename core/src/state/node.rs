@@ -13,7 +13,7 @@ use crate::{
     names::{Epoch, Name, Nonce},
     power::Switch,
     release::Release,
-    spec::{Level, NodeSpec},
+    spec::{Level, NodeSpec, Timing},
     terms::{GrantorId, Terms},
     time::{LogTime, WallTime},
 };
@@ -213,6 +213,11 @@ impl Incarnation {
     /// Whether heartbeats are expected of it.
     pub fn is_running(&self) -> bool {
         self.is_live() && self.stopped.is_none()
+    }
+
+    /// Whether its agent stopped cleanly less than `stopGrace` before `clock`.
+    pub fn is_in_stop_grace(&self, timing: &Timing, clock: LogTime) -> bool {
+        self.stopped.is_some_and(|at| clock < at + timing.stop_grace)
     }
 
     /// Between an offer and its acknowledgement the agent may obey either.

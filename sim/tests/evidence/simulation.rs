@@ -50,7 +50,7 @@ const RARE: &[(&str, &[&str])] = &[
 /// Longer runs found a fault with each of these.
 #[test]
 fn seeds_that_once_failed_keep_the_promises() {
-    for seed in [3126, 22_478, 27_816, 41_409, 46_409, 91_198, 102_925, 103_547, 132_964, 214_869] {
+    for seed in [3126, 22_478, 27_816, 41_409, 46_409, 91_198, 102_925, 103_547, 132_964, 177_253, 214_869] {
         assert_eq!(run(seed, false).violation, None);
     }
 }
