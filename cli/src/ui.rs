@@ -11,14 +11,8 @@ use clap::builder::{
     BoolishValueParser,
     styling::{AnsiColor, Style},
 };
+use picket_agent::Format;
 use serde::Serialize;
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    #[value(alias = "table", alias = "yaml")]
-    Text,
-    Json,
-}
 
 #[derive(Clone, Copy, clap::Args)]
 #[command(next_help_heading = "Common options")]

@@ -11,7 +11,8 @@ mod metrics;
 pub mod raft;
 pub mod report;
 mod run;
-pub mod standing;
+pub mod server;
+mod standing;
 pub mod store;
 
 pub use self::{

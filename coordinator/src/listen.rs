@@ -1,20 +1,17 @@
 //! The sockets that a coordinator serves on.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result};
-use socket2::{Domain, Socket, Type};
+use picket_proto::listen;
 use tokio::net::TcpListener;
-
-/// Thousands of agents reconnect in the same instant after an outage.
-const BACKLOG: i32 = 4096;
 
 /// Binds `chosen` or, if that is empty, each of this coordinator's own addresses. Where one of those is a name, or is
 /// not on this machine (behind NAT, or on a link that is not up yet), its port is bound on every address.
 pub fn bind(chosen: &[SocketAddr], own: &[String]) -> Result<Vec<TcpListener>> {
     let fail = |address| format!("cannot listen on {address}; free the port, or choose another with --listen");
     if !chosen.is_empty() {
-        return chosen.iter().map(|&address| listen(address).with_context(|| fail(address))).collect();
+        return chosen.iter().map(|&address| listen::on(address).with_context(|| fail(address))).collect();
     }
     let port = |address: &String| address.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());
     let is_here = |address: &SocketAddr| std::net::UdpSocket::bind((address.ip(), 0)).is_ok();
@@ -24,22 +21,9 @@ pub fn bind(chosen: &[SocketAddr], own: &[String]) -> Result<Vec<TcpListener>> {
     everywhere.dedup();
 
     let specific = own.iter().filter_map(local).filter(|address| !everywhere.contains(&address.port()));
-    let specific = specific.map(|address| listen(address).with_context(|| fail(address)));
-    let wildcard = everywhere.iter().map(|&port| {
-        let v4 = (Ipv4Addr::UNSPECIFIED, port).into();
-        listen((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| listen(v4)).with_context(|| fail(v4))
-    });
+    let specific = specific.map(|address| listen::on(address).with_context(|| fail(address)));
+    let wildcard = everywhere
+        .iter()
+        .map(|&port| listen::everywhere(port).with_context(|| fail((Ipv4Addr::UNSPECIFIED, port).into())));
     specific.chain(wildcard).collect()
-}
-
-fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    socket.set_reuse_address(true)?;
-    socket.set_nonblocking(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    TcpListener::from_std(socket.into())
 }

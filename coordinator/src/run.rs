@@ -7,21 +7,18 @@ use picket_core::spec::duration;
 use picket_fence_drivers::Drivers;
 use picket_proto::{
     bundle::Bundle,
-    tls::{self, Credentials, Role},
+    tls::{Credentials, Role},
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tonic::service::interceptor::InterceptedService;
-use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{
-    admin,
     certificates::{self, Certificates},
     engine::{Engine, Orchestrator},
-    grantor,
     kubernetes::{self, Kubernetes},
     listen,
     metrics::Metrics,
+    server::Server,
     standing::Standing,
     store::DataDir,
 };
@@ -97,7 +94,7 @@ async fn serve(args: Args) -> Result<End> {
     let data = DataDir::open(&args.data_dir, &bundle.cluster, &bundle.name)?;
     let listeners = listen::bind(&args.listen, bundle.own_addresses())?;
     let drivers = Drivers::new(args.secrets_dir, args.agents_dir);
-    let engine = Engine::start(&bundle, credentials.clone(), data.clone(), drivers, orchestrator).await?;
+    let engine = Engine::start(&bundle, credentials, data.clone(), drivers, orchestrator).await?;
     let standing = Standing::new(engine.clone());
     let metrics = Metrics::new(engine.clone(), standing.clone());
     if let Some(address) = args.metrics_listen {
@@ -108,26 +105,8 @@ async fn serve(args: Args) -> Result<End> {
     let certificates = Certificates::new(args.joining, engine.clone(), &bundle, kubernetes)?;
 
     let addresses: Vec<_> = listeners.iter().filter_map(|listener| listener.local_addr().ok()).collect();
-    let connections = listeners
-        .into_iter()
-        .map(|listener| tls::incoming_with(listener, credentials.clone(), Some(certificates.desk())));
-    let (health, health_service) = tonic_health::server::health_reporter();
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(picket_proto::DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let server = tls::server()
-        .add_service(health_service)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .add_service(admin::service(engine.clone(), standing.clone()))
-        .add_service(certificates.service())
-        .add_service(InterceptedService::new(engine.raft().service(), certificates.guard()))
-        .add_service(grantor::service(engine.clone()))
-        .serve_with_incoming(futures_util::stream::select_all(connections));
     // The server outlives the rest: handing over the leadership needs it.
-    let mut server = tokio::spawn(server);
+    let mut server = Server::start(listeners, &engine, &standing, &certificates)?;
     tracing::info!(name = %bundle.name, id = %data.id(), ?addresses, "the coordinator has started");
     sd_notify::notify(false, &[sd_notify::NotifyState::Ready]).ok();
 
@@ -138,9 +117,8 @@ async fn serve(args: Args) -> Result<End> {
         () = engine.run() => End::Stop,
         () = standing.run(args.check_interval.max(Duration::from_secs(1))) => End::Stop,
         () = certificates.run() => End::Stop,
-        () = report_health(&engine, health) => End::Stop,
         () = log_events(&engine, &metrics) => End::Stop,
-        ended = &mut server => return ended?.map(|()| End::Stop).context("the server failed"),
+        ended = server.ended() => return ended.map(|()| End::Stop),
     };
     if let Err(error) = engine.raft().hand_over().await {
         tracing::warn!("cannot hand over the leadership, so the others will elect a leader: {error}");
@@ -162,19 +140,6 @@ async fn until_disk_is_back(engine: &Engine, data: &DataDir) {
         tokio::time::sleep(Duration::from_secs(3)).await;
         if data.write_file("probe", vec![0; 1 << 20]).await.is_ok() && data.write_file("probe", []).await.is_ok() {
             return tracing::info!("the data directory takes writes again; starting again");
-        }
-    }
-}
-
-/// The server as a whole is serving while it answers heartbeats, and `Admin` while there is a leader.
-async fn report_health(engine: &Engine, health: HealthReporter) {
-    let mut views = engine.raft().watch();
-    loop {
-        let led = views.borrow_and_update().leader.is_some();
-        let status = if led { ServingStatus::Serving } else { ServingStatus::NotServing };
-        health.set_service_status(picket_proto::v1::admin_server::SERVICE_NAME, status).await;
-        if views.changed().await.is_err() {
-            return;
         }
     }
 }

@@ -5,6 +5,7 @@
 
 pub mod agent;
 pub mod coordinator;
+pub mod firmware;
 pub mod grantor;
 pub mod leader;
 pub mod message;

@@ -8,8 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use picket_proto::address::{self, COORDINATOR_PORT};
-use socket2::{Domain, Socket, Type};
+use picket_proto::{
+    address::{self, COORDINATOR_PORT},
+    listen::{self, everywhere},
+};
 use tokio::net::{TcpListener, lookup_host};
 
 use crate::node::Node;
@@ -33,25 +35,9 @@ pub fn listen(flag: &str, text: &str, usual_port: Option<u16>) -> Result<TcpList
         None => text
             .to_socket_addrs()
             .or_else(|error| (text.trim_matches(['[', ']']), usual_port.ok_or(error)?).to_socket_addrs())
-            .and_then(|mut sockets| bind(sockets.next().ok_or(io::ErrorKind::AddrNotAvailable)?)),
+            .and_then(|mut sockets| listen::on(sockets.next().ok_or(io::ErrorKind::AddrNotAvailable)?)),
     };
     listener.with_context(|| format!("cannot listen on {text:?}; give {flag} a free HOST:PORT of this machine"))
-}
-
-fn everywhere(port: u16) -> io::Result<TcpListener> {
-    bind((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| bind((Ipv4Addr::UNSPECIFIED, port).into()))
-}
-
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-    socket.set_reuse_address(true)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    socket.bind(&address.into())?;
-    // When the panel changes, every agent dials at once.
-    socket.listen(4096)?;
-    TcpListener::from_std(socket.into())
 }
 
 /// `None` where the routes must tell.

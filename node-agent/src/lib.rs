@@ -29,7 +29,7 @@ use anyhow::{Context, Result};
 
 pub use self::{
     args::Args,
-    output::{LogFormat, Logs, start_logging},
+    output::{Format, LogFormat, Logs, start_logging},
 };
 
 /// Runs the agent until it has stopped cleanly, or one of its commands.
@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(args::Command::Join(args)) = args.command {
         return join::run(args);
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(STACK).build();
+    let runtime = picket_proto::batching::runtime().thread_stack_size(STACK).build();
     let runtime = runtime.context("cannot start the runtime")?;
     let outcome = match args.command.clone() {
         Some(args::Command::SelfTest(test)) => runtime.block_on(self_test::run(test, &args.run_dir, &args.state_dir)),

@@ -3,20 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use picket_core::power::Identity;
+use picket_core::{firmware, power::Identity};
 
 use crate::files::attribute;
 
-/// What firmware reports when the maker set no UUID.
-const PLACEHOLDER_UUIDS: [&str; 5] = [
-    "03000200-0400-0500-0006-000700080009",
-    "00020003-0004-0005-0006-000700080009",
-    "12345678-1234-5678-90ab-cddeefaabbcc",
-    "00000000-0000-0000-0000-000000000001",
-    "4c4c4544-0000-2010-8020-80c04f202020",
-];
-const PLACEHOLDER_SERIALS: [&str; 9] =
-    ["to be filled", "not ", "none", "n/a", "default string", "system serial", "unknown", "0123456789", "123456789"];
 /// Parts of DMI's vendor or product. Only machines without x86's `hypervisor` flag need them.
 const HYPERVISORS: [&str; 11] = [
     "qemu",
@@ -46,18 +36,13 @@ impl Machine {
         }
         let dmi = |name| attribute(root.join("sys/class/dmi/id").join(name)).filter(|text| text.len() <= 128);
         let identity = Identity {
-            uuid: dmi("product_uuid")
-                .as_deref()
-                .and_then(uuid)
-                .filter(|it| varies(it) && !PLACEHOLDER_UUIDS.contains(&&**it)),
-            serial: dmi("product_serial").filter(|serial| {
-                varies(serial) && !PLACEHOLDER_SERIALS.iter().any(|it| serial.to_lowercase().starts_with(it))
-            }),
+            uuid: dmi("product_uuid").as_deref().and_then(uuid).filter(|it| is_set(it)),
+            serial: dmi("product_serial").filter(|it| is_set(it)),
             instance_id: dmi("board_asset_tag")
                 .filter(|tag| tag.strip_prefix("i-").is_some_and(|id| id.len() >= 8 && is_hex(id))),
         };
         let installed =
-            || attribute(root.join("etc/machine-id")).filter(|id| id.len() == 32 && is_hex(id) && varies(id));
+            || attribute(root.join("etc/machine-id")).filter(|id| id.len() == 32 && is_hex(id) && is_set(id));
         let id = identity.uuid.clone().or_else(installed).context(
             "this machine has neither a UUID in its firmware nor an /etc/machine-id: pass --machine-id, with a value \
              that no other machine has",
@@ -99,10 +84,8 @@ fn is_hex(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// Not all zeros, say.
-fn varies(text: &str) -> bool {
-    let mut characters = text.chars().filter(|c| c.is_alphanumeric());
-    characters.next().is_some_and(|first| characters.any(|other| other != first))
+fn is_set(text: &str) -> bool {
+    firmware::identifier(text).is_some()
 }
 
 #[cfg(test)]
@@ -145,7 +128,7 @@ pub mod tests {
 
     #[test]
     fn placeholders_identify_nothing() {
-        for uuid in [PLACEHOLDER_UUIDS[0], "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF", "Not Settable"] {
+        for uuid in ["03000200-0400-0500-0006-000700080009", "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF", "Not Settable"] {
             let serial = ("sys/class/dmi/id/product_serial", "To Be Filled By O.E.M.");
             let root = tree(&[("sys/class/dmi/id/product_uuid", uuid), serial, INSTALLED]);
             let machine = Machine::identify(root.path(), None).unwrap();

@@ -77,6 +77,7 @@ impl Sources {
         );
         page.each("mode", "1 for the watchdog mode in use.", "mode", &modes);
         page.one("lease_remaining_seconds", "What is left of the lease; 0 unless armed.", lease.as_secs_f64());
+        page.one("lease_lapses_total", "Times that an armed lease ran out.", self.node.lapses() as f64);
         page.each(
             "grantors",
             "Grantors that this agent heartbeats to.",

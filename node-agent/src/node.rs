@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use picket_core::{
-    agent::Agent,
+    agent::{Agent, keeper::Orders},
     message::{Answer, Facts, Heartbeat, Inquiry, Peer, Testimony},
     terms::Mode,
     time::Instant,
@@ -26,8 +26,24 @@ struct State {
     stored: bool,
     /// Whether a restart would know that the timer may be running.
     timer_remembered: bool,
+    lapses: Lapses,
     /// Whether this process has ever known the timer for its own.
     owned_timer: watch::Sender<bool>,
+}
+
+/// Counts the leases that ran out, even if the answer that renews one is the first thing handled after a stall.
+#[derive(Default)]
+struct Lapses {
+    count: u64,
+    /// The end of the lease that was live when last seen.
+    until: Option<Instant>,
+}
+
+impl Lapses {
+    fn note(&mut self, orders: &Orders, now: Instant) {
+        self.count += u64::from(self.until.is_some_and(|until| until <= now));
+        self.until = orders.lease_until.filter(|until| orders.mode == Mode::Lease && now < *until);
+    }
 }
 
 impl Node {
@@ -42,6 +58,7 @@ impl Node {
             keeper,
             stored: false,
             timer_remembered,
+            lapses: Lapses::default(),
             owned_timer: watch::Sender::new(false),
         };
         state.settle();
@@ -58,6 +75,10 @@ impl Node {
 
     pub fn is_stored(&self) -> bool {
         lock(&self.0.0).stored
+    }
+
+    pub fn lapses(&self) -> u64 {
+        lock(&self.0.0).lapses.count
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Agent, Instant)) {
@@ -119,6 +140,7 @@ impl State {
         // A timer that runs is petted whether or not the memory could be stored: a full tmpfs must not lapse a lease.
         // But none is started that a restart would not know of.
         let orders = self.agent.orders();
+        self.lapses.note(&orders, clock::now());
         if self.stored || self.timer_remembered || orders.mode == Mode::Off {
             self.keeper.order(orders);
         }
@@ -127,6 +149,22 @@ impl State {
         }
         if self.agent.gate_open() {
             self.latch.lift();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_lapse_is_counted_once() {
+        let mut lapses = Lapses::default();
+        for (now, until, count) in [(1, 5, 0), (4, 9, 0), (9, 9, 1), (10, 9, 1), (11, 15, 1), (16, 20, 2), (17, 21, 2)]
+        {
+            let orders = Orders { mode: Mode::Lease, lease_until: Some(Instant(until)), ..Orders::default() };
+            lapses.note(&orders, Instant(now));
+            assert_eq!(lapses.count, count, "at {now}");
         }
     }
 }

@@ -19,6 +19,14 @@ pub enum LogFormat {
     Json,
 }
 
+/// For `-o`. `picket agent` nests these commands under its own flag of that name, so both must have this type.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[value(alias = "table")]
+    Text,
+    Json,
+}
+
 /// Lines that are queued and not yet written.
 static PENDING: AtomicUsize = AtomicUsize::new(0);
 static DROPPED: AtomicUsize = AtomicUsize::new(0);

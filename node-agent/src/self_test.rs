@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::builder::BoolishValueParser;
 use picket_core::{
     spec::{Timing, duration},
     time::with_drift,
@@ -34,20 +35,20 @@ Examples:
   picket-agent self-test --result")]
 pub struct Args {
     /// Show the result of the last test, and exit 0 only if it passed
-    #[arg(long)]
+    #[arg(long, env = "PICKET_RESULT", value_parser = BoolishValueParser::new())]
     result: bool,
     /// The spec's `timing.watchdog` [default: 3s, or the least that the device accepts]
-    #[arg(long, value_name = "DURATION", value_parser = parse_timeout, conflicts_with = "result")]
+    #[arg(long, env = "PICKET_WATCHDOG_TIMEOUT", value_name = "DURATION", value_parser = parse_timeout, conflicts_with = "result")]
     timeout: Option<Duration>,
     /// The watchdog device [default: /dev/watchdog0, or else /dev/watchdog]
     #[arg(long, env = "PICKET_WATCHDOG", value_name = "PATH")]
     watchdog: Option<Choice>,
     /// Do not ask before resetting the machine
-    #[arg(long, short)]
+    #[arg(long, short, env = "PICKET_YES", value_parser = BoolishValueParser::new())]
     yes: bool,
     /// How to show the result
-    #[arg(long, short, env = "PICKET_OUTPUT", default_value = "text", value_parser = ["text", "json"])]
-    output: String,
+    #[arg(long, short, env = "PICKET_OUTPUT", default_value = "text", value_name = "FORMAT")]
+    output: crate::Format,
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {
@@ -169,7 +170,7 @@ fn report(args: &Args, state_dir: &Path) -> Result<()> {
         [record.timeout, record.lived, record.lived.saturating_add(record.lag), with_drift(record.assumed)]
             .map(|span| span.as_millis() as f64 / 1e3);
     let (device, was_reset) = (&record.device, !matches!(verdict, Verdict::NoReset | Verdict::Unfinished));
-    let line = if args.output == "json" {
+    let line = if args.output == crate::Format::Json {
         let reset = was_reset.then(|| json!({"atLeast": least, "atMost": most}));
         json!({"verdict": verdict, "device": device, "timeout": timeout, "allowed": allowed, "reset": reset})
             .to_string()

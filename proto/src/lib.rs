@@ -1,11 +1,13 @@
 //! The gRPC and on-disk messages, and the mutual-TLS identities.
 
 pub mod address;
+pub mod batching;
 pub mod bundle;
 pub mod clock;
 mod codec;
 pub mod identity;
 pub mod join;
+pub mod listen;
 pub mod pki;
 pub mod renewal;
 pub mod site;

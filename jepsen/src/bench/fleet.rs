@@ -26,7 +26,9 @@ impl Fleet {
     /// Every machine of the swarm is still off. `spec` gets the swarm's devices, if it has any.
     pub fn start(lab: &Lab, plan: SitePlan, swarm: SwarmPlan, mut spec: Value) -> Result<Self> {
         let site = Site::start(lab, plan)?;
-        let swarm = Swarm::new(swarm)?;
+        let seats = [5, 3, 0].into_iter().find(|seats| site.plan().agents.len() >= *seats).unwrap_or_default();
+        site.wait_for_status("the panel to be full", |status| panel(status).len() == seats)?;
+        let swarm = Swarm::new(swarm, &panel(&site.status()?))?;
         if let Some(level) = swarm.level() {
             spec["defaults"]["fence"] = json!([level]);
             site.plan().agents.iter().for_each(|host| spec["nodes"][host.name()] = json!({"fence": []}));
@@ -52,6 +54,12 @@ impl Fleet {
             ensure!(left == 0, "{left} are not; {:?}", self.swarm.tally());
             Ok(Some(()))
         })
+    }
+
+    /// The first witness that the swarm connects to.
+    pub fn real_witness(&self) -> Result<Host> {
+        let found = panel(&self.site.status()?).into_iter().find(|name| !self.swarm.plays(name));
+        self.site.lab().find_host(&found.context("the swarm plays every witness")?)
     }
 
     pub fn locate(&self, host: &Host) -> Result<v1::Location> {
@@ -84,4 +92,8 @@ impl Fleet {
     fn call<T>(&self, call: impl Future<Output = tonic::Result<tonic::Response<T>>>) -> Result<T> {
         Ok(self.runtime.block_on(async { timeout(secs(30), call).await })??.into_inner())
     }
+}
+
+fn panel(status: &Value) -> Vec<String> {
+    status["witnesses"].as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
 }

@@ -52,10 +52,11 @@ pub fn scale(bench: &Bench) -> Result<()> {
     // The hosts' own disks are memory, where a write would not be counted.
     fs::create_dir(format!("{LOGS}/data"))?;
     symlink(format!("{LOGS}/data"), format!("{}/coordinator", coordinator.var()))?;
-    let plan = SwarmPlan { size, only_witness: Some(witnesses[0].to_string()), ..SwarmPlan::default() };
+    let plan = SwarmPlan { size, played: 2, ..SwarmPlan::default() };
     let spec = json!({"timing": {"heartbeat": "1s"}});
     let fleet = Fleet::start(lab, SitePlan::new([&coordinator], &witnesses), plan, spec)?;
-    let units = [("coordinator", fleet.site.coordinator(&coordinator)), ("witness", fleet.site.agent(&witnesses[0]))];
+    let units =
+        [("coordinator", fleet.site.coordinator(&coordinator)), ("witness", fleet.site.agent(&fleet.real_witness()?))];
     let read = || units.iter().map(|(_, unit)| Usage::of(unit)).collect::<Result<Vec<_>>>();
     ensure!(read()?[0].written > 0.0, "forming the cluster showed no disk write; put --out on a disk");
     bench.begin()?;

@@ -11,16 +11,17 @@ const LEADER_CHANGE_EVERY: Duration = secs(30);
 /// For the work of joining to end.
 const REST: Duration = secs(2);
 
-/// These are about the coordinators, so the swarm connects to one witness and plays the rest. That halves its work.
-fn start(bench: &Bench, devices: bool, spec: Value) -> Result<Fleet> {
-    let (coordinators, agents) = (numbered(&bench.lab, "c", 3)?, numbered(&bench.lab, "w", bench.settings.witnesses)?);
-    let plan = SwarmPlan { size: bench.settings.size, devices, only_witness: Some(agents[0].to_string()) };
+/// The swarm connects to one witness and plays the rest, which halves its work. `spare` agents have no seat.
+fn start(bench: &Bench, spare: usize, devices: bool, spec: Value) -> Result<Fleet> {
+    let seats = bench.settings.witnesses;
+    let (coordinators, agents) = (numbered(&bench.lab, "c", 3)?, numbered(&bench.lab, "w", seats + spare)?);
+    let plan = SwarmPlan { size: bench.settings.size, devices, played: seats - 1 };
     Fleet::start(&bench.lab, SitePlan::new(&coordinators, &agents), plan, spec)
 }
 
 /// With no devices, so that the lease is the short one.
 pub fn steady(bench: &Bench) -> Result<()> {
-    let fleet = start(bench, false, json!({}))?;
+    let fleet = start(bench, 0, false, json!({}))?;
     fleet.swarm.boot(bench.settings.size);
     fleet.wait_until_armed(None)?;
     sleep(REST);
@@ -52,10 +53,8 @@ pub fn steady(bench: &Bench) -> Result<()> {
 
 /// A cluster is joined once, so the samples are of the panel's change.
 pub fn join(bench: &Bench) -> Result<()> {
-    // One agent more than the panel has seats takes the place of a witness that stops.
-    let (lab, plan) = (&bench.lab, SwarmPlan { size: bench.settings.size, ..SwarmPlan::default() });
-    let site = SitePlan::new(&numbered(lab, "c", 3)?, &numbered(lab, "w", bench.settings.witnesses + 1)?);
-    let fleet = Fleet::start(lab, site, plan, json!({}))?;
+    // The spare agent takes the seat of the witness that stops.
+    let fleet = start(bench, 1, false, json!({}))?;
     bench.begin()?;
     let start = now();
     fleet.swarm.boot(bench.settings.size);
@@ -64,8 +63,7 @@ pub fn join(bench: &Bench) -> Result<()> {
 
     for _ in 0..bench.settings.samples {
         fleet.site.wait_until_settled(&fleet.site.plan().agents)?;
-        let witness = fleet.site.status()?["witnesses"][0].take();
-        let witness = bench.lab.find_host(witness.as_str().context("there is no panel")?)?;
+        let witness = fleet.real_witness()?;
         let (agent, start) = (fleet.site.agent(&witness), now());
         agent.terminate()?;
         fleet.wait_until_armed(Some(&witness))?;
@@ -78,7 +76,7 @@ pub fn join(bench: &Bench) -> Result<()> {
 }
 
 pub fn storm(bench: &Bench) -> Result<()> {
-    let fleet = start(bench, true, json!({"guards": {"maxPerHour": 10_000}}))?;
+    let fleet = start(bench, 0, true, json!({"guards": {"maxPerHour": 10_000}}))?;
     let (size, mut rng, mut epochs) = (bench.settings.size, bench.lab.rng(), Vec::new());
     for sample in 0..bench.settings.samples {
         fleet.swarm.boot(size);

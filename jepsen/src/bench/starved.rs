@@ -32,7 +32,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     host.limit(CPU_PERCENT, MEMORY_MIB << 20)?;
     bench.begin()?;
 
-    let mut lease = lease_until(host)?;
+    let (mut lease, before) = look(host)?;
     let end = now() + bench.duration().as_secs_f64();
     // `tail` keeps its one endless line in memory, until the host's OOM killer ends it.
     let eat = format!("head -c {}M /dev/zero | tail >/dev/null", 2 * MEMORY_MIB);
@@ -41,32 +41,31 @@ pub fn run(bench: &Bench) -> Result<()> {
         let (seconds, script) = (bench.settings.seconds.to_string(), format!("while :; do {work}; done"));
         host.spawn(Service::new(&format!("load-{number}"), ["timeout", &seconds, "sh", "-c", &script]))?;
     }
-    // No lease lapsed if each look came back before the lease that the last one showed had run out.
-    let (mut lapses, mut oldest) = (0, 0.0);
+    // An upper bound: a look that is slow to come back counts as if the lease had not been renewed meanwhile.
+    let (mut lapses, mut oldest) = (before, 0.0);
     while now() < end {
         sleep(millis(250));
-        let next = lease_until(host);
+        let next = look(host);
         bench.lab.journal().check_unharmed([host])?;
-        let left = lease - now();
-        lapses += u32::from(left <= 0.0);
-        oldest = f64::max(oldest, LEASE_SECONDS - left);
-        lease = next?;
+        oldest = f64::max(oldest, LEASE_SECONDS - (lease - now()));
+        (lease, lapses) = next?;
     }
     let (throttled, killed) = host.limits_hit()?;
     ensure!(throttled > 0 && killed > 0, "the load did not exhaust {host}: {throttled} throttles, {killed} OOM kills");
-    bench.record("lapses", lapses.into());
+    bench.record("lapses", lapses - before);
     bench.record("lease used", oldest);
     bench.record("oom kills", killed as f64);
     check_only_condemned(&site.events()?, &[])?;
     bench.lab.journal().check_unharmed(&bench.lab.all_hosts())
 }
 
-/// A time until which the agent's lease lasts at least.
-fn lease_until(host: &Host) -> Result<f64> {
+/// A time until which the agent's lease lasts at least, and how many have lapsed.
+fn look(host: &Host) -> Result<(f64, f64)> {
     let (asked, mut page) = (now(), String::new());
     let mut stream = TcpStream::connect_timeout(&(host.ip(), METRICS_PORT).into(), secs(30))?;
     stream.set_read_timeout(Some(secs(30)))?;
     stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
     stream.read_to_string(&mut page).context("the agent's metrics did not come")?;
-    Ok(asked + number(&page, "picket_agent_lease_remaining_seconds")?)
+    let left = number(&page, "picket_agent_lease_remaining_seconds")?;
+    Ok((asked + left, number(&page, "picket_agent_lease_lapses_total")?))
 }

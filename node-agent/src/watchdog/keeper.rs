@@ -56,7 +56,7 @@ impl Thread {
         let standing = Standing { obeyed: None, running };
         let (progress, receiver) = watch::channel(Progress { standing, ..Progress::default() });
         let thread = Self(shared.clone());
-        crate::thread("watchdog", move || keep(&shared, running, &progress))?;
+        crate::thread("watchdog", move || keep(&shared, &progress))?;
         Ok((thread, receiver))
     }
 
@@ -79,13 +79,13 @@ impl Thread {
     }
 }
 
-fn keep(shared: &Shared, running: bool, progress: &watch::Sender<Progress>) {
+fn keep(shared: &Shared, progress: &watch::Sender<Progress>) {
     if sys::schedule(libc::SCHED_RR, PRIORITY).is_err() {
         // Under real-time group scheduling a cgroup may refuse that, and still allow this.
         let _ = rustix::process::setpriority_process(None, -20);
         progress.send_modify(|progress| progress.refused_real_time = true);
     }
-    let mut keeper = Keeper::new(false, running);
+    let mut keeper = Keeper::new(false, lock(&shared.inbox).running);
     let mut hands = Hands { found: None, device: None };
     loop {
         let inbox = lock(&shared.inbox);

@@ -3,6 +3,7 @@
 use std::{
     convert::Infallible,
     io,
+    os::fd::AsFd,
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
@@ -149,6 +150,22 @@ async fn handshake(tcp: TcpStream, credentials: Credentials, desk: Option<Desk>)
 pub struct Connection {
     stream: Box<TlsStream<TcpStream>>,
     peer: Peer,
+}
+
+impl Connection {
+    pub fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    /// Has the calling runtime watch the socket. With no file to spare it stays with the one that accepted it, which
+    /// only costs more.
+    pub fn into_this_runtime(mut self) -> Self {
+        let tcp = self.stream.get_mut().0;
+        if let Ok(twin) = tcp.as_fd().try_clone_to_owned().and_then(|twin| TcpStream::from_std(twin.into())) {
+            *tcp = twin;
+        }
+        self
+    }
 }
 
 impl Connected for Connection {

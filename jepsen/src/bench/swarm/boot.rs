@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    future::poll_fn,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -24,11 +25,13 @@ use picket_proto::{
     v1::{self, grantor_client::GrantorClient},
 };
 use tokio::{
+    runtime::Handle,
     sync::{Notify, oneshot, watch},
     task::JoinSet,
     time::{sleep, timeout_at},
 };
 use tokio_stream::wrappers::WatchStream;
+use tonic::transport::Channel;
 
 use super::World;
 use crate::lab::lock;
@@ -99,7 +102,7 @@ impl Shared {
             let round = inside.agent.beat(now);
             links.retain(|known, _| round.iter().any(|(peer, _)| peer == known));
             for (peer, heartbeat) in round {
-                if self.plays(&peer) {
+                if matches!(&peer, Peer::Witness(name) if self.world.plays(name.as_str())) {
                     let (sent, verdict) = (heartbeat.sent, Verdict::Promise);
                     let answer = Answer { sent, verdict, origin: None, assignment: None, revocations: None };
                     inside.agent.answered(&peer, answer, now);
@@ -113,10 +116,6 @@ impl Shared {
             }
         }
         Some(pet.min(inside.agent.next_beat()))
-    }
-
-    fn plays(&self, peer: &Peer) -> bool {
-        matches!((peer, &self.world.only_witness), (Peer::Witness(name), Some(only)) if name.as_str() != only)
     }
 
     async fn link(self: Arc<Self>, peer: Peer, address: String, heartbeats: watch::Receiver<v1::Heartbeat>) {
@@ -136,13 +135,7 @@ impl Shared {
         heartbeats: watch::Receiver<v1::Heartbeat>,
         stamp: &mut Option<Stamp>,
     ) -> Result<()> {
-        let (role, name) = match peer {
-            Peer::Coordinator(name) => (Role::Coordinator, name),
-            Peer::Witness(name) => (Role::Agent, name),
-        };
-        let turn = self.world.dials.acquire().await?;
-        let (channel, _) = tls::connect(&self.credentials, address, role, name).await?;
-        drop(turn);
+        let channel = self.dial(peer, address).await?;
         let (_open, closed) = oneshot::channel::<()>();
         let heartbeats = WatchStream::new(heartbeats).take_until(closed);
         let mut answers = GrantorClient::new(channel).heartbeats(heartbeats).await?.into_inner();
@@ -150,6 +143,22 @@ impl Shared {
             self.deliver(peer, answer.try_into()?, stamp);
         }
         Ok(())
+    }
+
+    /// The dialler's thread does the work. The socket, and the connection's tasks, belong to the caller's.
+    async fn dial(&self, peer: &Peer, address: &str) -> Result<Channel> {
+        let (role, name) = match peer.clone() {
+            Peer::Coordinator(name) => (Role::Coordinator, name),
+            Peer::Witness(name) => (Role::Agent, name),
+        };
+        let _turn = self.world.dials.acquire().await?;
+        let (home, credentials, address) = (Handle::current(), self.credentials.clone(), address.to_owned());
+        let mut connect = Box::pin(async move { tls::connect(&credentials, &address, role, &name).await });
+        let dial = self.world.dialler.spawn(poll_fn(move |context| {
+            let _home = home.enter();
+            connect.as_mut().poll(context)
+        }));
+        Ok(dial.await??.0)
     }
 
     fn deliver(&self, peer: &Peer, answer: Answer, last: &mut Option<Stamp>) {
@@ -215,10 +224,15 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_watchdog_that_runs_out_is_counted_once_each_time() {
-        let world =
-            World { coordinators: Vec::new(), only_witness: None, dials: Semaphore::new(1), tally: Mutex::default() };
+    #[tokio::test]
+    async fn a_watchdog_that_runs_out_is_counted_once_each_time() {
+        let world = World {
+            coordinators: Vec::new(),
+            played: Vec::new(),
+            dials: Semaphore::new(1),
+            dialler: Handle::current(),
+            tally: Mutex::default(),
+        };
         let (machine_id, boot_id, facts) = ("m".into(), "b".into(), Facts::default());
         let setup = Setup { name: "s1".parse().unwrap(), machine_id, boot_id, coordinators: Vec::new(), facts };
         let agent = Agent::new(setup, Memory::blank(Nonce(1)), Instant(0));

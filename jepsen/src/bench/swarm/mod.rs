@@ -16,19 +16,19 @@ use std::{
 use anyhow::{Result, ensure};
 use picket_core::names::Name;
 use picket_proto::{
+    batching,
     bundle::Bundle,
     pki::{Authority, LIFETIME},
     tls::{Credentials, Role},
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
-use tokio::{runtime::Runtime, sync::Semaphore};
+use tokio::{runtime::Handle, sync::Semaphore};
 
 pub use self::machine::Machine;
 use crate::{lab::lock, site::Site};
 
-/// Handshakes at once. With more, they would hold up the heartbeats of the other agents, which on machines of their
-/// own they could not.
+/// Handshakes at once.
 const DIALS: usize = 64;
 
 #[derive(Default)]
@@ -36,8 +36,8 @@ pub struct SwarmPlan {
     pub size: usize,
     /// Whether each machine has a power device.
     pub devices: bool,
-    /// Connect to this witness alone, and play the promises of the others.
-    pub only_witness: Option<String>,
+    /// How many of the witnesses to play: the swarm makes up their promises, and does not connect to them.
+    pub played: usize,
 }
 
 /// What the machines went through.
@@ -57,30 +57,43 @@ pub struct Tally {
 /// What all the machines have in common.
 struct World {
     coordinators: Vec<(Name, Vec<String>)>,
-    only_witness: Option<String>,
+    played: Vec<String>,
     dials: Semaphore,
+    /// Handshakes run here, so that they hold up no other agent's heartbeats, as on machines of their own.
+    dialler: Handle,
     tally: Mutex<Tally>,
+}
+
+impl World {
+    fn plays(&self, witness: &str) -> bool {
+        self.played.iter().any(|name| name == witness)
+    }
 }
 
 pub struct Swarm {
     machines: Vec<Arc<Machine>>,
     world: Arc<World>,
     devices: Option<devices::Server>,
-    runtime: Runtime,
+    thread: batching::Thread,
+    _dialler: batching::Thread,
 }
 
 impl Swarm {
-    /// Issues the certificates, from the CA of the lab's site. Nothing boots yet.
-    pub fn new(plan: SwarmPlan) -> Result<Self> {
+    /// Issues the certificates, from the CA of the lab's site. The last of `panel` are played. Nothing boots yet.
+    pub fn new(plan: SwarmPlan, panel: &[String]) -> Result<Self> {
         let admin = Bundle::load(Site::bundle("admin"))?;
         let files = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?;
-        let needed = plan.size * (admin.coordinators.len() + if plan.only_witness.is_some() { 1 } else { 6 }) + 1000;
+        let (real, played) = panel.split_at(panel.len().saturating_sub(plan.played));
+        // One more for a witness that takes a seat.
+        let needed = plan.size * (admin.coordinators.len() + real.len() + 1) + 1000;
         ensure!(files.is_none_or(|files| files >= needed as u64), "this needs {needed} open files; raise `ulimit -Hn`");
 
+        let (thread, dialler) = (batching::Thread::start("swarm")?, batching::Thread::start("dialler")?);
         let world = Arc::new(World {
             coordinators: admin.coordinators.iter().map(|it| (it.name.clone(), it.addresses.clone())).collect(),
-            only_witness: plan.only_witness,
+            played: played.to_vec(),
+            dialler: dialler.handle().clone(),
             dials: Semaphore::new(DIALS),
             tally: Mutex::default(),
         });
@@ -94,12 +107,15 @@ impl Swarm {
             machines.push(Arc::new(Machine::new(number, Credentials::load_once(&bundle)?, world.clone())));
         }
         let devices = plan.devices.then(|| devices::Server::start(&machines)).transpose()?;
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-        Ok(Self { machines, world, devices, runtime })
+        Ok(Self { machines, world, devices, thread, _dialler: dialler })
     }
 
     pub fn machines(&self) -> &[Arc<Machine>] {
         &self.machines
+    }
+
+    pub fn plays(&self, witness: &str) -> bool {
+        self.world.plays(witness)
     }
 
     /// The entry for `defaults.fence`, if there are devices.
@@ -109,7 +125,7 @@ impl Swarm {
 
     /// Boots those of the first `count` machines that have power and do not run. No machine boots by itself.
     pub fn boot(&self, count: usize) {
-        let _context = self.runtime.enter();
+        let _context = self.thread.handle().enter();
         self.machines.iter().take(count).for_each(|machine| machine.boot());
     }
 

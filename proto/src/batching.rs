@@ -1,0 +1,68 @@
+//! Runtimes for threads that handle many small messages.
+//!
+//! To wake a thread, and warm its caches again, costs more than to answer a heartbeat. So while messages come close
+//! together, the thread naps before it looks at its sockets again, and then handles all that came meanwhile.
+
+use std::{
+    io,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    runtime::{Builder, Handle},
+    sync::oneshot,
+};
+
+/// Also the most that this delays a message or a timer.
+const NAP: Duration = Duration::from_millis(4);
+
+/// When the thread last began to wait for its sockets, and how long that took.
+struct Wait {
+    began: Instant,
+    took: Duration,
+}
+
+/// A runtime of one thread.
+pub fn runtime() -> Builder {
+    let wait = Arc::new(Mutex::new(Wait { began: Instant::now(), took: NAP }));
+    let same = wait.clone();
+    let mut builder = Builder::new_current_thread();
+    builder.enable_all().on_thread_park(move || {
+        let mut wait = wait.lock().unwrap_or_else(PoisonError::into_inner);
+        if wait.took < NAP {
+            std::thread::sleep(NAP);
+        }
+        wait.began = Instant::now();
+    });
+    builder.on_thread_unpark(move || {
+        let mut wait = same.lock().unwrap_or_else(PoisonError::into_inner);
+        wait.took = wait.began.elapsed();
+    });
+    builder
+}
+
+/// A [`runtime`] on a thread of its own. Dropping this ends the thread and its tasks, without waiting for them.
+pub struct Thread {
+    handle: Handle,
+    _alive: oneshot::Sender<()>,
+}
+
+impl Thread {
+    pub fn start(name: &str) -> io::Result<Self> {
+        let ((_alive, dropped), (built, handle)) = (oneshot::channel(), std::sync::mpsc::channel());
+        // Built on its thread, since to drop a runtime inside another would panic.
+        std::thread::Builder::new().name(name.into()).spawn(move || match runtime().build() {
+            Ok(runtime) => {
+                let _ = built.send(Ok(runtime.handle().clone()));
+                let _ = runtime.block_on(dropped);
+            }
+            Err(error) => drop(built.send(Err(error))),
+        })?;
+        Ok(Self { handle: handle.recv().map_err(io::Error::other)??, _alive })
+    }
+
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+}
