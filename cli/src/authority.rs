@@ -98,7 +98,7 @@ pub fn coordinators(items: &[String]) -> Result<Vec<Coordinator>> {
             }
             None => item,
         };
-        let Some(index) = current else { bail!("{item:?} has no name: write --coordinator NAME=HOST:PORT") };
+        let Some(index) = current else { bail!("{item:?} has no name: write NAME=HOST:PORT") };
         all[index].addresses.push(picket_proto::address::normalize(address, picket_proto::address::COORDINATOR_PORT)?);
     }
     Ok(all)

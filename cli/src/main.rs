@@ -41,14 +41,21 @@ fn main() -> ExitCode {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
+    use clap::{CommandFactory, Parser};
 
     #[test]
     fn the_flags_do_not_clash() {
         super::Cli::command().debug_assert();
     }
 
-    /// Every `picket` line of a shell block in the manual.
+    /// The lines of a page's `sh` blocks, and of its indented ones.
+    fn shell_lines(page: &str) -> impl Iterator<Item = &str> {
+        page.split("```").zip([false, true].into_iter().cycle()).flat_map(|(part, fenced)| {
+            part.lines().filter(move |line| if fenced { part.starts_with("sh") } else { line.starts_with("    ") })
+        })
+    }
+
+    /// `picket-agent` is checked as `picket agent`, which nests its flags.
     #[test]
     fn the_commands_in_the_manual_parse() {
         let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
@@ -56,23 +63,18 @@ mod tests {
         let mut checked = 0;
         for page in docs.chain([root.join("README.md")]).filter(|path| path.extension().is_some_and(|it| it == "md")) {
             let text = std::fs::read_to_string(&page).unwrap().replace("\\\n", " ");
-            let blocks = text.split("```").skip(1).step_by(2).filter(|block| block.starts_with("sh"));
-            for line in blocks.flat_map(str::lines) {
-                let words = line.split_whitespace().skip_while(|word| *word == "sudo");
+            for line in shell_lines(&text).map(|line| line.replacen("picket-agent ", "picket agent ", 1)) {
+                let words = line.split_whitespace().skip_while(|word| ["$", "sudo"].contains(word));
                 let words: Vec<_> = words.take_while(|word| !word.starts_with(['#', '|', '>', '<', '&'])).collect();
-                if words.first() == Some(&"picket") {
-                    let parsed =
-                        super::Cli::command().try_get_matches_from(words.iter().map(|it| it.trim_matches(['"', '\''])));
-                    assert!(
-                        parsed.as_ref().err().is_none_or(|it| !it.use_stderr()),
-                        "{}: {line}: {}",
-                        page.display(),
-                        parsed.unwrap_err()
-                    );
-                    checked += 1;
+                if words.first() != Some(&"picket") {
+                    continue;
+                }
+                match super::Cli::try_parse_from(words.iter().map(|it| it.trim_matches(['"', '\'']))) {
+                    Err(error) if error.use_stderr() => panic!("{}: {line}: {error}", page.display()),
+                    _ => checked += 1,
                 }
             }
         }
-        assert!(checked >= 20, "only {checked} commands were found");
+        assert!(checked >= 35, "only {checked} commands were found");
     }
 }

@@ -62,7 +62,9 @@ impl Metrics {
     }
 
     pub fn count(&self, event: &Event, state: &state::State) {
-        self.events.get_or_create(&labels(event.kind, event.value.as_deref().unwrap_or_default())).inc();
+        // A series for each serial would have no bound.
+        let value = event.value.as_deref().filter(|_| event.kind.key() != Some("serial"));
+        self.events.get_or_create(&labels(event.kind, value.unwrap_or_default())).inc();
         let node = event.node.as_ref().and_then(|name| state.nodes.get(name));
         let Some(it) = node.and_then(|node| node.incarnations().find(|it| Some(it.epoch) == event.epoch)) else {
             return;
@@ -166,7 +168,7 @@ impl Collector for Gauges {
         let states = unwell.map(|node| (vec![name(node), ("state", word(&node.state))], 1.0));
         page.family("node_state", "The state of a node that is not admitted", states)?;
         let held = nodes().filter(|node| !node.left_off);
-        let held = held.filter_map(|node| Some((vec![name(node), ("guard", node.guard?.name().into())], 1.0)));
+        let held = held.filter_map(|node| Some((vec![name(node), ("guard", node.guard.as_ref()?.name().into())], 1.0)));
         page.family("node_held", "The guard that keeps it from being condemned", held)?;
         let faults = nodes().flat_map(|node| {
             let fault = move |(level, device): (u32, &DeviceStatus)| {

@@ -92,8 +92,6 @@ spec:
       enableServiceLinks: false
       priorityClassName: system-node-critical
       tolerations: [{operator: Exists}]
-      # In a PID namespace of its own, reboot(2) would end only the pod.
-      hostPID: true
       serviceAccountName: picket-agent
       nodeSelector: {"kubernetes.io/os":"linux"}
       terminationGracePeriodSeconds: 86400

@@ -192,10 +192,12 @@ impl Site {
         Ok(findings)
     }
 
-    /// Waits for [`Site::doctor`] to list all of `wanted` or, if that is empty, nothing.
+    /// Waits for [`Site::doctor`] to list all of `wanted` or, if that is empty, nothing. Most sites have no
+    /// Kubernetes on purpose, so that warning is left out.
     pub fn wait_for_findings(&self, wanted: &[&str]) -> Result<()> {
         wait_for(&format!("doctor to find {wanted:?}"), || {
-            let found = self.doctor()?;
+            let mut found = self.doctor()?;
+            found.retain(|finding| finding != "warning noKubernetes cluster");
             let all = wanted.iter().all(|wanted| found.iter().any(|finding| finding == wanted));
             ensure!(all && wanted.is_empty() == found.is_empty(), "it finds {found:?}");
             Ok(Some(()))

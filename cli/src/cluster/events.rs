@@ -16,6 +16,8 @@ const QUIET: Duration = Duration::from_secs(3);
 
 pub struct Events {
     request: v1::WatchRequest,
+    /// Picked out here, so that the others' events keep `after` from falling out of the history.
+    node: Option<Name>,
     stream: Option<Streaming<v1::Event>>,
     /// Whether any coordinator has answered yet. Until one has, a failure is more likely a mistake than an outage.
     began: bool,
@@ -24,8 +26,8 @@ pub struct Events {
 
 impl Events {
     pub fn new(node: Option<&Name>, after: Option<u64>, follow: bool) -> Self {
-        let node = node.map(ToString::to_string).unwrap_or_default();
-        Self { request: v1::WatchRequest { after, follow, node }, stream: None, began: false, stale: false }
+        let request = v1::WatchRequest { after, follow, node: String::new() };
+        Self { request, node: node.cloned(), stream: None, began: false, stale: false }
     }
 
     /// `None` after the newest, unless following.
@@ -35,6 +37,9 @@ impl Events {
                 Some(stream) => match tokio::time::timeout(QUIET, stream.message()).await {
                     Ok(Ok(Some(event))) => {
                         self.request.after = Some(event.index);
+                        if self.node.as_ref().is_some_and(|node| node.as_str() != event.node) {
+                            continue;
+                        }
                         return Ok(Some(event.into()));
                     }
                     Ok(Ok(None)) if !self.request.follow => return Ok(None),

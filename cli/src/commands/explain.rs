@@ -45,7 +45,7 @@ fn render(story: &Explanation) -> String {
         false => "  The watchdog does not report having caused the last reset.".to_owned(),
     }));
     lines.extend(notes(node).into_iter().map(|note| format!("  - {note}")));
-    for guard in node.guard.filter(|_| !node.left_off).into_iter().chain(node.refused) {
+    for guard in node.guard.iter().filter(|_| !node.left_off).chain(&node.refused) {
         lines.push(format!("  The guard {} holds: {guard}. `picket fence --force` overrides it.", guard.name()));
     }
     lines.push(String::new());

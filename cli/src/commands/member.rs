@@ -1,10 +1,11 @@
 //! `picket member`.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use picket_core::names::Name;
-use picket_proto::v1;
+use picket_proto::{bundle::Coordinator, v1};
 
 use crate::{
+    authority,
     cluster::Target,
     ui::{self, Ui},
 };
@@ -42,9 +43,11 @@ pub async fn run(args: Args, ui: &Ui) -> Result<()> {
     match args.action {
         Action::List => {}
         Action::Add { member } => {
-            let (name, addresses) = member.split_once('=').context("give the coordinator as NAME=HOST:PORT")?;
-            let addresses = addresses.split(',').map(|address| address.trim().to_owned()).collect();
-            let request = v1::AddMemberRequest { name: name.trim().into(), addresses };
+            let items: Vec<_> = member.split(',').map(str::to_owned).collect();
+            let Ok([Coordinator { name, addresses }]) = <[_; 1]>::try_from(authority::coordinators(&items)?) else {
+                bail!("add one coordinator at a time");
+            };
+            let request = v1::AddMemberRequest { name: name.into(), addresses };
             cluster.order(async |mut client| client.add_member(request.clone()).await).await?;
         }
         Action::Remove { name } => {

@@ -1,4 +1,4 @@
-//! The orders about one node: `picket fence`, `confirm`, `power-on` and `forget`.
+//! The orders about one node: `picket fence`, `confirm`, `trust`, `power-on` and `forget`.
 
 use std::time::Duration;
 
@@ -57,9 +57,16 @@ pub struct Fence {
 pub struct Confirm {
     #[command(flatten)]
     subject: Subject,
-    /// Also trust again a device that once said "off" while the machine ran
-    #[arg(long, env = "PICKET_TRUST_DEVICE", value_parser = BoolishValueParser::new())]
-    trust_device: bool,
+}
+
+/// Trust again a node's device that once said "off" while the machine ran
+///
+/// Mend the device first. Its "off" counts as a proof again once it has been seen on.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  picket trust worker-1")]
+pub struct Trust {
+    #[command(flatten)]
+    subject: Subject,
 }
 
 /// Switch a node on, and wait until its power reads on
@@ -142,9 +149,16 @@ pub async fn fence(args: Fence, ui: &Ui) -> Result<()> {
 pub async fn confirm(args: Confirm, ui: &Ui) -> Result<()> {
     let (mut cluster, target) = args.subject.open().await?;
     ui.confirm(format_args!("Is {} off, and will it stay off until its pods are released?", args.subject.node))?;
-    let request = v1::ConfirmRequest { target: Some(target), trust_device: args.trust_device };
-    let receipt = cluster.order(async |mut client| client.confirm(request.clone()).await).await?;
+    let receipt = cluster.order(async |mut client| client.confirm(target.clone()).await).await?;
     args.subject.done(ui, receipt, "confirmed")
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn trust(args: Trust, ui: &Ui) -> Result<()> {
+    let (mut cluster, target) = args.subject.open().await?;
+    ui.confirm(format_args!("Do the devices of {} now switch that machine, and no other?", args.subject.node))?;
+    let receipt = cluster.order(async |mut client| client.trust(target.clone()).await).await?;
+    args.subject.done(ui, receipt, "trusted")
 }
 
 #[tokio::main(flavor = "current_thread")]

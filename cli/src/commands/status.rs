@@ -67,7 +67,7 @@ fn render(status: &Status) -> String {
     if let Some(pause) = &status.pause {
         alert(format!("Paused by {}, for {} more.", pause.by, minutes(pause.seconds_left)));
     }
-    if let Some(guard) = status.guard {
+    if let Some(guard) = &status.guard {
         alert(format!("Held by {}: {guard}.", guard.name()));
     }
     let coordinators = status.coordinators.iter().map(|it| match (it.leader, it.voter, it.answering) {
@@ -98,8 +98,10 @@ pub fn notes(node: &NodeStatus) -> Vec<String> {
     let mut notes: Vec<String> = flags.into_iter().filter(|(set, _)| *set).map(|(_, word)| word.into()).collect();
     notes.extend(node.reason.iter().map(|reason| format!("reason: {reason}")));
     notes.extend(node.proof.iter().map(|proof| format!("proof: {proof}")));
-    notes.extend(node.guard.map(|it| format!("{} by {}", if node.left_off { "left off" } else { "held" }, it.name())));
-    notes.extend(node.refused.map(|guard| format!("last request held by {}", guard.name())));
+    notes.extend(
+        node.guard.iter().map(|it| format!("{} by {}", if node.left_off { "left off" } else { "held" }, it.name())),
+    );
+    notes.extend(node.refused.iter().map(|guard| format!("last request held by {}", guard.name())));
     notes.extend(node.pause.iter().map(|pause| format!("paused for {}", minutes(pause.seconds_left))));
     notes.extend(node.failing.iter().map(|what| format!("failing: {what}")));
     notes.extend(node.devices.iter().filter_map(|it| Some(format!("{}: {}", it.device, it.fault()?))));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use picket_core::{names::Name, spec::duration};
 use picket_proto::v1;
 
@@ -36,8 +36,17 @@ enum Action {
     /// End a token before it expires. Nodes that have joined with it stay
     Revoke {
         /// What `picket token create` gave as its id
+        #[arg(value_parser = id)]
         id: String,
     },
+}
+
+/// Tokens are denied as certificates are, and to deny one of those by mistake would have its node fenced.
+fn id(text: &str) -> Result<String> {
+    let text = text.trim();
+    let is_id = text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    ensure!(is_id, "a token's id is 16 hexadecimal digits; for a certificate, use `picket certificate deny`");
+    Ok(text.into())
 }
 
 #[tokio::main(flavor = "current_thread")]

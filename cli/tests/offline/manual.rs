@@ -33,6 +33,9 @@ fn every_spec_in_the_manual_is_valid() {
     let mut specs = 0;
     for page in pages(&root().join("docs")).into_iter().chain(Some(root().join("README.md")).filter(|it| it.exists())) {
         for (line, block) in yaml_blocks(&fs::read_to_string(&page).unwrap()) {
+            // The chart's values hold a spec too.
+            let nested = block.strip_prefix("spec:\n").map(|spec| format!("\n{spec}").replace("\n  ", "\n"));
+            let block = nested.unwrap_or(block);
             if block.lines().any(|line| line.starts_with("cluster:")) {
                 Spec::parse(block.as_bytes()).unwrap_or_else(|error| panic!("{}:{line}: {error}", page.display()));
                 specs += 1;

@@ -169,9 +169,14 @@ impl Admin for Service {
         orders::fence(&self.engine, request, by).await.map(Response::new)
     }
 
-    async fn confirm(&self, request: Request<v1::ConfirmRequest>) -> Answer<v1::Receipt> {
+    async fn confirm(&self, request: Request<v1::NodeRequest>) -> Answer<v1::Receipt> {
         let (by, request) = self.admin(request).await?;
         orders::confirm(&self.engine, request, by).await.map(Response::new)
+    }
+
+    async fn trust(&self, request: Request<v1::NodeRequest>) -> Answer<v1::Receipt> {
+        let (by, request) = self.admin(request).await?;
+        orders::change(&self.engine, request, picket_core::state::Change::Trust { by }).await.map(Response::new)
     }
 
     async fn power_on(&self, request: Request<v1::NodeRequest>) -> Answer<v1::Receipt> {
@@ -195,12 +200,14 @@ impl Admin for Service {
     }
 
     async fn add_member(&self, request: Request<v1::AddMemberRequest>) -> Answer<v1::Receipt> {
-        let (_, request) = self.admin(request).await?;
+        let (by, request) = self.admin(request).await?;
+        tracing::info!(by, member = ?request.name, "asked to add a coordinator");
         orders::add_member(&self.engine, request).await.map(Response::new)
     }
 
     async fn remove_member(&self, request: Request<v1::RemoveMemberRequest>) -> Answer<v1::Receipt> {
-        let (_, request) = self.admin(request).await?;
+        let (by, request) = self.admin(request).await?;
+        tracing::info!(by, member = ?request.name, "asked to remove a coordinator");
         // A caller that hangs up must not leave a coordinator half removed.
         let removal = tokio::spawn(orders::remove_member(self.engine.clone(), name(&request.name)?));
         removal.await.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)

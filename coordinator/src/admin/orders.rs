@@ -98,8 +98,7 @@ pub async fn fence(engine: &Engine, request: v1::FenceRequest, by: String) -> Re
 }
 
 /// A machine that is heard after the operator spoke is not off, whatever the operator believes.
-pub async fn confirm(engine: &Engine, request: v1::ConfirmRequest, by: String) -> Result<v1::Receipt, Status> {
-    let mut wanted = request.target.unwrap_or_default();
+pub async fn confirm(engine: &Engine, mut wanted: v1::NodeRequest, by: String) -> Result<v1::Receipt, Status> {
     let (node, epoch) = target(engine, &wanted)?;
     let listen = engine.read(|me, _| me.state.spec.timing.heartbeat * 2);
     let recently = || {
@@ -119,7 +118,7 @@ pub async fn confirm(engine: &Engine, request: v1::ConfirmRequest, by: String) -
         }
     }
     wanted.epoch = Some(epoch.0);
-    change(engine, wanted, Change::Confirm { by, trust_device: request.trust_device }).await
+    change(engine, wanted, Change::Confirm { by }).await
 }
 
 pub async fn change(engine: &Engine, request: v1::NodeRequest, change: Change) -> Result<v1::Receipt, Status> {

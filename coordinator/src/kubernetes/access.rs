@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, env = "PICKET_KUBECONFIG", value_name = "FILE", conflicts_with = "in_cluster")]
     pub kubeconfig: Option<PathBuf>,
     /// Use the service account of the pod that this runs in
-    #[arg(long, env = "PICKET_IN_CLUSTER")]
+    #[arg(long, env = "PICKET_IN_CLUSTER", value_parser = clap::builder::BoolishValueParser::new())]
     pub in_cluster: bool,
     /// An API server to try before the kubeconfig's; may be repeated
     #[arg(long, env = "PICKET_API_SERVER", value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]

@@ -83,6 +83,11 @@ pub async fn diagnose(engine: &Engine, standing: &Standing, confirmed: bool) -> 
     let mut diagnosis = Diagnosis::default();
     diagnosis.examine_cluster(&status);
     let kubernetes = locals.iter().flatten().any(|local| local.kubernetes);
+    if !kubernetes {
+        let why =
+            "no coordinator has a kubeconfig, so a fence frees no pods; on Kubernetes, give each one --kubeconfig";
+        diagnosis.warn("noKubernetes", None, why);
+    }
     for (member, local) in status.coordinators.iter().zip(&locals) {
         diagnosis.examine_coordinator(&member.name, local.as_ref(), kubernetes);
     }
@@ -127,7 +132,7 @@ impl Diagnosis {
         if let Some(pause) = &status.pause {
             self.problem("paused", None, format!("{} paused fencing for {} s more", pause.by, pause.seconds_left));
         }
-        if let Some(guard) = status.guard {
+        if let Some(guard) = &status.guard {
             self.problem(guard.name(), None, guard.to_string());
         }
         if status.coordinators.iter().filter(|member| member.voter).count() < 3 {
@@ -197,7 +202,7 @@ impl Diagnosis {
                 why.clone(),
             );
         }
-        if let Some(guard) = node.guard {
+        if let Some(guard) = &node.guard {
             let message = if node.left_off {
                 "it failed too often, and stays off until `picket power-on`".into()
             } else {
@@ -209,7 +214,7 @@ impl Diagnosis {
             self.warn("paused", name, format!("{} paused its fencing for {} s more", pause.by, pause.seconds_left));
         }
         for device in node.devices.iter().filter(|device| device.distrusted) {
-            let cure = "mend it, then run `picket confirm --trust-device`";
+            let cure = "mend it, then run `picket trust`";
             self.problem("deviceDistrusted", name, format!("{} said off while the machine ran; {cure}", device.device));
         }
         if node.state != Phase::Admitted {

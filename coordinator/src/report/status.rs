@@ -1,6 +1,6 @@
 //! `picket status`: the cluster as one coordinator sees it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use picket_core::{
     coordinator::Coordinator,
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{seconds, timestamp, word};
 use crate::{
     engine::Engine,
-    standing::{Finding, Health, Standing},
+    standing::{Finding, Standing},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub struct Status {
     pub observe_only: bool,
     pub pause: Option<PauseStatus>,
     /// A guard that holds for the whole cluster.
-    pub guard: Option<Guard>,
+    pub guard: Option<GuardName>,
     pub coordinators: Vec<CoordinatorStatus>,
     pub witnesses: Vec<Name>,
     pub nodes: Vec<NodeStatus>,
@@ -108,9 +108,9 @@ pub struct NodeStatus {
     pub devices: Vec<DeviceStatus>,
 
     /// What keeps it from being condemned, or from being switched on again.
-    pub guard: Option<Guard>,
+    pub guard: Option<GuardName>,
     /// What refused the last request to fence it.
-    pub refused: Option<Guard>,
+    pub refused: Option<GuardName>,
     pub reason: Option<String>,
     pub proof: Option<String>,
     /// It ran after its proof, and its release waits for `picket confirm`.
@@ -126,9 +126,34 @@ pub struct DeviceStatus {
     /// During this epoch. Until then its "off" proves nothing.
     pub seen_on: bool,
     pub distrusted: bool,
-    /// The answering coordinator's last standing check.
-    pub health: Option<Health>,
+    /// The answering coordinator's last standing check: `verified`, `answers`, or a fault.
+    pub health: Option<String>,
     pub detail: Option<String>,
+}
+
+/// Only a name, so that this version can read the status of a later one, which may have more guards.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GuardName(String);
+
+impl GuardName {
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<Guard> for GuardName {
+    fn from(guard: Guard) -> Self {
+        Self(guard.name().into())
+    }
+}
+
+impl fmt::Display for GuardName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match serde_json::from_value::<Guard>(self.name().into()) {
+            Ok(guard) => guard.fmt(f),
+            Err(_) => f.write_str("a later version of `picket` can say why"),
+        }
+    }
 }
 
 impl Status {
@@ -148,8 +173,8 @@ impl NodeStatus {
 impl DeviceStatus {
     /// `distrusted`, `unreachable` or `mismatch`.
     pub fn fault(&self) -> Option<String> {
-        let health = self.health.filter(|&health| health >= Health::Unreachable);
-        if self.distrusted { Some("distrusted".into()) } else { health.as_ref().map(word) }
+        let fault = self.health.clone().filter(|health| !matches!(&**health, "verified" | "answers"));
+        if self.distrusted { Some("distrusted".into()) } else { fault }
     }
 }
 
@@ -197,7 +222,7 @@ pub fn status(engine: &Engine, standing: &Standing, confirmed: bool) -> Status {
             kubernetes: engine.has_kubernetes(),
             observe_only: state.spec.observe_only,
             pause: view.pause(&state.pause),
-            guard: me.observer().mass_silence().then_some(Guard::MassSilence),
+            guard: me.observer().mass_silence().then(|| Guard::MassSilence.into()),
             coordinators: coordinators.collect(),
             witnesses: state.panel.clone(),
             nodes: known.map(|(name, node)| view.node(name, node)).collect(),
@@ -227,7 +252,7 @@ impl Viewpoint<'_> {
             DeviceStatus {
                 seen_on: it.seen_on.contains_key(&device),
                 distrusted: node.distrusted.contains(&device),
-                health: finding.map(|finding| finding.health),
+                health: finding.map(|finding| word(&finding.health)),
                 detail: finding.and_then(|finding| finding.detail.clone()),
                 device,
             }
@@ -270,13 +295,25 @@ impl Viewpoint<'_> {
             boot_gate: it.facts.gate_timeout.is_some(),
             proofs: proofs.into_iter().filter(|(_, ready)| *ready).map(|(proof, _)| proof.into()).collect(),
             devices,
-            guard: it.held.or(it.left_off.then_some(Guard::MaxPerHour)),
-            refused: it.refused,
+            guard: it.held.or(it.left_off.then_some(Guard::MaxPerHour)).map(Into::into),
+            refused: it.refused.map(Into::into),
             reason: it.condemnation.as_ref().map(|condemnation| condemnation.reason.name().into()),
             proof: it.fence.as_ref().map(|fence| fence.proof.name().into()),
             halted,
             left_off: it.left_off,
             waiting_for,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guard_of_a_later_version_is_read() {
+        let read = |json| serde_json::from_str::<GuardName>(json).unwrap();
+        assert_eq!(read("\"maintenance\"").to_string(), Guard::Maintenance.to_string());
+        assert_eq!(read("\"tides\"").name(), "tides");
     }
 }

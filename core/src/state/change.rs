@@ -86,10 +86,18 @@ impl State {
                 journal.note(Kind::Lifted, "the Node is back, and Picket's taints are lifted");
             }
 
-            Change::Confirm { by, trust_device } => {
+            Change::Confirm { by } => {
                 let waking = node.actions.iter().any(|action| action.switch == Switch::On && clock < action.until);
                 refuse(waking, "a command to switch it on may still land; try again in a moment")?;
-                confirm(node, by, trust_device, index, &mut journal);
+                confirm(node, by, index, &mut journal);
+            }
+            Change::Trust { by } => {
+                refuse(node.distrusted.is_empty(), "none of its devices is distrusted")?;
+                for level in std::mem::take(&mut node.distrusted) {
+                    // What it showed before it was mended counts for nothing.
+                    it.seen_on.remove(&level);
+                    journal.note(Kind::Trusted, format!("{by} trusts {level} again"));
+                }
             }
             Change::PowerOn { by } => {
                 refuse(node.settings.fence.is_empty(), "the spec gives this node no power device")?;
@@ -168,10 +176,7 @@ fn begin_release(it: &mut Incarnation, release: Release, journal: &mut Journal) 
 }
 
 /// An operator's word that the machine has stopped. It overrides every guard.
-fn confirm(node: &mut Node, by: String, trust_device: bool, index: u64, journal: &mut Journal) {
-    if trust_device {
-        node.distrusted.clear();
-    }
+fn confirm(node: &mut Node, by: String, index: u64, journal: &mut Journal) {
     // While an alarm stands, the word is about the boot that raised it, and not about a later one that now runs.
     let alarmed = node.incarnations().any(|it| it.halted);
     if !alarmed && node.current.phase < Phase::Fenced {

@@ -59,14 +59,14 @@ impl State {
     }
 
     pub(super) fn deny(&mut self, serial: String, denied: bool, by: &str) {
-        let detail = format!("{by} {} the certificate {serial}", if denied { "denied" } else { "allowed" });
+        let kind = if denied { Kind::Denied } else { Kind::Allowed };
+        self.journal().note_with(kind, &serial, format!("{by} {} the certificate or token {serial}", kind.name()));
         if denied {
             self.denied.insert(serial);
         } else {
             self.denied.remove(&serial);
         }
         self.directory_revision = self.applied;
-        self.journal().note(Kind::Denied, detail);
     }
 
     fn pause_of<'a>(&'a mut self, name: Option<&'a Name>) -> Result<(&'a mut Option<Pause>, Journal<'a>), Refusal> {

@@ -138,7 +138,10 @@ pub enum Change {
 
     Confirm {
         by: String,
-        trust_device: bool,
+    },
+    /// The node's distrusted devices were mended.
+    Trust {
+        by: String,
     },
     PowerOn {
         by: String,

@@ -20,7 +20,7 @@ pub struct Event {
     pub node: Option<Name>,
     pub epoch: Option<Epoch>,
     pub kind: Kind,
-    /// The reason, proof, guard, evidence or mode, as [`Kind::key`] says.
+    /// The reason, proof, guard, evidence, mode or serial, as [`Kind::key`] says.
     pub value: Option<String>,
     /// A sentence for people.
     pub detail: String,
@@ -63,6 +63,7 @@ kinds! {
     Fenced "fenced" "proof",
     Alarm "alarm",
     Confirmed "confirmed",
+    Trusted "trusted",
     Releasing "releasing" "evidence",
     Released "released",
     LeftOff "left-off" "guard",
@@ -76,7 +77,8 @@ kinds! {
     Panel "panel",
     Members "members",
     Joined "joined" "serial",
-    Denied "denied",
+    Denied "denied" "serial",
+    Allowed "allowed" "serial",
     Restored "restored",
 }
 

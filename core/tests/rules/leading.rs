@@ -215,7 +215,7 @@ fn an_operators_word_is_no_evidence_once_the_machine_has_been_switched_on() {
         log.change("a", Change::PowerOn { by: by() }).unwrap();
         let (level, timeout) = (log.node("a").settings.fence[0].key(), Duration::from_secs(1));
         let action = log.change("a", Change::BeginPower { switch: Switch::On, level, timeout }).unwrap();
-        assert!(log.change("a", Change::Confirm { by: by(), trust_device: false }).is_err());
+        assert!(log.change("a", Change::Confirm { by: by() }).is_err());
         log.change("a", Change::EndPower { action, result: Ok(()) }).unwrap();
         let mut office = Office::with(log, true);
         office.lead(2000, &[]);

@@ -36,7 +36,7 @@ fn a_late_claim_and_a_late_change_name_the_wrong_epoch() {
         log.commit(Command::Admit { node: name("a"), claim, rebooted: true, stopping: false }),
         "out of date",
     );
-    assert_eq!(log.change_in("a", epoch, Change::Confirm { by: by(), trust_device: false }), Err(Refusal::Stale));
+    assert_eq!(log.change_in("a", epoch, Change::Confirm { by: by() }), Err(Refusal::Stale));
     assert_eq!(log.it("a").phase, Phase::Admitted);
 }
 
@@ -117,7 +117,7 @@ fn a_new_boot_ends_a_release_unless_it_was_committed() {
 }
 
 #[test]
-fn an_alarm_halts_a_release_and_distrusts_the_device_until_an_operator_confirms() {
+fn an_alarm_halts_a_release_and_distrusts_the_device_until_an_operator_undoes_each() {
     let mut log = Log::with(WITH_BMC, &["a"]);
     let level = log.see_on("a", true);
     log.condemn("a", Reason::Silent).unwrap();
@@ -135,4 +135,10 @@ fn an_alarm_halts_a_release_and_distrusts_the_device_until_an_operator_confirms(
     log.reboot("a");
     log.see_on("a", true);
     assert!(!log.node("a").trusts(&level));
+
+    log.change("a", Change::Trust { by: by() }).unwrap();
+    assert!(log.node("a").current.is_live() && !log.node("a").trusts(&level));
+    log.see_on("a", true);
+    assert!(log.node("a").trusts(&level));
+    assert_refused(log.change("a", Change::Trust { by: by() }), "none of its devices");
 }

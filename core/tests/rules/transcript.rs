@@ -125,7 +125,7 @@ impl Log {
     }
 
     pub fn confirm(&mut self, node: &str) {
-        self.change(node, Change::Confirm { by: by(), trust_device: false }).unwrap();
+        self.change(node, Change::Confirm { by: by() }).unwrap();
     }
 
     /// Commits that the node's first level was seen on, and gives its key.

@@ -11,7 +11,8 @@ use crate::{
 };
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-const MANUAL: &str = include_str!("../../../docs/install-helm.md");
+const MANUAL: &str =
+    concat!(include_str!("../../../docs/install-helm.md"), include_str!("../../../docs/kubernetes.md"));
 const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 
 /// The shell blocks under one heading of the manual.
@@ -181,6 +182,11 @@ fn play(lab: &Lab) -> Result<()> {
         })?;
     }
     desk.wait_for_armed(&armed)?;
+
+    // The kubeconfig for coordinators on hosts needs the same service account.
+    desk.follow(lab, commands::<1>("Connecting")?[0])?;
+    let who = desk.sh("kubectl --kubeconfig picket.conf auth whoami")?;
+    ensure!(who.contains("system:serviceaccount:kube-system:picket"), "the kubeconfig is for {who}");
 
     desk.follow(lab, commands::<1>("Uninstall")?[0])?;
     wait_until("Picket's pods to go", || Ok(cluster.api().get(PODS)?["items"] == json!([])))?;

@@ -278,7 +278,7 @@ impl Model for Releasing {
 
     fn init_states(&self) -> Vec<World> {
         let mut log = Log(Arc::default());
-        let fence = Change::Confirm { by: "the model".into(), trust_device: false };
+        let fence = Change::Confirm { by: "the model".into() };
         let fenced = log.commit(Command::Lead { cluster: ClusterId(1) })
             && log.admit(0)
             && log.change(log.node().current.epoch, fence);

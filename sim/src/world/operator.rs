@@ -167,7 +167,7 @@ impl World {
             return self.power_on(m);
         }
         if it.vouched.is_none() {
-            self.change(m, Change::Confirm { by: operator(), trust_device: false });
+            self.change(m, Change::Confirm { by: operator() });
         }
         self.after(SECOND, move |w| w.confirm_until_released(m));
     }

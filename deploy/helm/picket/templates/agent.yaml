@@ -20,8 +20,6 @@ spec:
       labels: {{ include "picket.labels" "picket-agent" }}
     spec:
       {{- include "picket.pod" . | nindent 6 }}
-      # In a PID namespace of its own, reboot(2) would end only the pod.
-      hostPID: true
       serviceAccountName: picket-agent
       nodeSelector: {{ toJson .Values.agent.nodeSelector }}
       terminationGracePeriodSeconds: {{ int .Values.agent.terminationGracePeriodSeconds }}

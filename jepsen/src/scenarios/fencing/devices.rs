@@ -69,9 +69,11 @@ pub fn run(lab: &Lab) -> Result<()> {
         site.refuses(&["confirm", "n2", "--yes"], "still sending heartbeats")?;
         other.set_mode(BmcMode::Working)?;
         n2.power_cut()?;
-        site.admin(&["confirm", "n2", "--yes", "--trust-device"])?;
+        site.admin(&["confirm", "n2", "--yes"])?;
         n2.power_on()?;
         settle(&site)?;
+        site.wait_for_findings(&["problem deviceDistrusted n2"])?;
+        site.admin(&["trust", "n2", "--yes"])?;
         site.wait_for_node("n2", "its device to count again", |node| node["proofs"] == json!(["power"])).map(drop)
     })?;
 
