@@ -17,6 +17,9 @@ pub trait Driver: Send {
     /// Comes only after an observation. Success means that the command was accepted, not that it took effect.
     async fn command(&mut self, switch: Switch) -> Result<(), Fault>;
 
+    /// Comes last, unless the call is cancelled. It must return by the call's deadline.
+    async fn close(&mut self) {}
+
     fn pace(&self) -> Pace;
 }
 

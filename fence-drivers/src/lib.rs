@@ -53,7 +53,7 @@ struct Shared {
     secrets: Secrets,
     agents: agent::Agents,
     ipmi: ipmi::Suites,
-    redfish: redfish::Systems,
+    redfish: redfish::Services,
     #[cfg(any(feature = "aws", feature = "azure", feature = "gce"))]
     clouds: cloud::Clouds,
 }
@@ -80,8 +80,10 @@ impl Drivers {
         deadline: Instant,
     ) -> Result<Reading, PowerError> {
         let call = Call::new(&self.0.secrets, purpose, None, deadline);
-        let result = async { switching::read(&mut self.targets(level, &call).await?, expected, &call).await };
-        result.await.map_err(|cause| call.error(cause))
+        let mut targets = self.targets(level, &call).await.map_err(|cause| call.error(cause))?;
+        let result = switching::read(&mut targets, expected, &call).await;
+        switching::close(&mut targets).await;
+        result.map_err(|cause| call.error(cause))
     }
 
     /// Switches a resolved level, unless its identity contradicts `expected`, and succeeds only once it has read the
@@ -100,8 +102,10 @@ impl Drivers {
         if switch == Switch::Replace && !level.can_replace() {
             return Err(call.error(format!("{}: only a cloud instance can be replaced", level.key())));
         }
-        let result = async { switching::switch(&mut self.targets(level, &call).await?, switch, expected, &call).await };
-        result.await.map_err(|cause| call.error(cause))
+        let mut targets = self.targets(level, &call).await.map_err(|cause| call.error(cause))?;
+        let result = switching::switch(&mut targets, switch, expected, &call).await;
+        switching::close(&mut targets).await;
+        result.map_err(|cause| call.error(cause))
     }
 
     /// Checks all that can be checked with no call to the device. The level need not be resolved, but a secret whose
@@ -142,5 +146,23 @@ impl Drivers {
             #[cfg(not(all(feature = "aws", feature = "azure", feature = "gce")))]
             _ => return Err(Fault::refused("this build leaves that cloud out: build Picket with its cargo feature")),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_cloud_is_refused_exactly_if_it_is_compiled_out() {
+        for (cloud, built) in
+            [("aws", cfg!(feature = "aws")), ("azure", cfg!(feature = "azure")), ("gce", cfg!(feature = "gce"))]
+        {
+            let level = serde_json::from_value(serde_json::json!({cloud: {}})).unwrap();
+            match Drivers::new(None, None).validate(&level).await {
+                Ok(()) => assert!(built),
+                Err(why) => assert!(!built && why.starts_with(cloud) && why.contains("cargo feature"), "{why}"),
+            }
+        }
     }
 }

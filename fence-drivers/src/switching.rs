@@ -127,6 +127,10 @@ fn belonging(seen: &[Observation], expected: &Identity, call: &Call<'_>) -> Belo
     level
 }
 
+pub async fn close(targets: &mut [Target<'_>]) {
+    join_all(targets.iter_mut().map(|target| target.driver.close())).await;
+}
+
 pub async fn read(targets: &mut [Target<'_>], expected: &Identity, call: &Call<'_>) -> Result<Reading, String> {
     let seen = round(targets, false, call).await?;
     let power = match &seen[..] {

@@ -14,7 +14,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
@@ -136,6 +136,10 @@ async fn exchange(
 }
 
 impl Reply {
+    pub fn header(&self, name: HeaderName) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
     pub fn json(&self) -> Result<Value, Fault> {
         let body = self.body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.body);
         // Some BMCs put raw bytes from their inventory into strings.
@@ -145,14 +149,13 @@ impl Reply {
 
     /// In seconds or as a date (RFC 9110, section 10.2.3).
     pub fn retry_after(&self) -> Duration {
-        let header = |name| self.headers.get(name).and_then(|value| value.to_str().ok());
         let date = |text| httpdate::parse_http_date(text).ok();
-        let wait = header(header::RETRY_AFTER).and_then(|text| match text.trim().parse() {
+        let wait = self.header(header::RETRY_AFTER).and_then(|text| match text.trim().parse() {
             Ok(seconds) => Some(Duration::from_secs(seconds)),
             // A BMC's clock is often wrong, so its dates are compared with its own.
-            Err(_) => {
-                date(text)?.duration_since(header(header::DATE).and_then(date).unwrap_or_else(SystemTime::now)).ok()
-            }
+            Err(_) => date(text)?
+                .duration_since(self.header(header::DATE).and_then(date).unwrap_or_else(SystemTime::now))
+                .ok(),
         });
         wait.unwrap_or_default().min(MAX_RETRY_AFTER)
     }

@@ -1,4 +1,4 @@
-//! What only the clouds have: replacing, scale sets, sources of credentials, and quota.
+//! What only the clouds have: replacing, scale sets and quota.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     mock::{Behaviour, Kind, Mock, PORT, Phase},
-    rig::{CANARY, Rig, assert_fails, isolated},
+    rig::{assert_fails, isolated},
 };
 
 const TRUST: (&str, &str) = ("SSL_CERT_FILE", "$DIR/ca.pem");
@@ -61,37 +61,15 @@ fn a_local_ssd_is_kept() {
     });
 }
 
-/// Reads twice with no credentials in the spec, and expects one request for them.
-async fn logs_in_once(rig: &Rig, mock: &Mock, kind: Kind, file: &str, source: &str) {
-    for _ in 0..2 {
-        assert_eq!(rig.power(&kind.with(PORT, json!({file: null}))).await, Power::On);
-    }
-    let requests = &mock.machine().requests;
-    assert_eq!(requests.iter().filter(|request| request.contains(source)).count(), 1, "{requests:?}");
-}
-
 #[test]
-fn workload_identities() {
-    let environment = [
-        TRUST,
-        ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "http://127.0.0.1:8000/pod"),
-        ("AZURE_FEDERATED_TOKEN_FILE", "$DIR/federated"),
-        ("GCE_METADATA_HOST", "127.0.0.1:8000"),
-    ];
-    isolated(&[], &environment, async |rig| {
+fn an_operation_that_failed_at_once_is_sent_again() {
+    isolated(&[], &[], async |rig| {
         let mock = Mock::start(&rig).await;
-        rig.write("federated", CANARY);
-        logs_in_once(&rig, &mock, Kind::Aws, "credentialsFile", "/pod").await;
-        logs_in_once(&rig, &mock, Kind::Azure, "clientSecretFile", "/t/oauth2/v2.0/token").await;
-        logs_in_once(&rig, &mock, Kind::Gce, "credentialsFile", "/service-accounts/default/token").await;
-    });
-}
-
-#[test]
-fn azure_managed_identity() {
-    let environment = [TRUST, ("IDENTITY_ENDPOINT", "http://127.0.0.1:8000/identity"), ("IDENTITY_HEADER", "h")];
-    isolated(&[], &environment, async |rig| {
-        logs_in_once(&rig, &Mock::start(&rig).await, Kind::Azure, "clientSecretFile", "/identity").await;
+        mock.credentials(&rig, Kind::Gce, true);
+        mock.machine().quirks = json!({"operationFails": "try again"});
+        // Too short for the repeat of a command that was taken for accepted.
+        rig.switch_within(&Kind::Gce.level(PORT), Switch::Off, Duration::from_secs(50)).await.unwrap();
+        assert_eq!(mock.machine().requests.iter().filter(|request| request.contains("/stop")).count(), 2);
     });
 }
 

@@ -4,8 +4,10 @@
 mod agent;
 mod clouds;
 mod counterparts;
+mod credentials;
 mod ipmi;
 mod mock;
 mod redfish;
+mod redfish_sessions;
 mod rig;
 mod suite;

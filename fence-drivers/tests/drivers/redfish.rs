@@ -73,7 +73,14 @@ fn vendors_habits() {
         let reset = |action| json!({"#ComputerSystem.Reset": action});
         for quirks in [
             json!({"Actions": null}),
-            json!({"wantsIfMatch": true}),
+            json!({"rootIsClosed": true}),
+            json!({"ifMatch": {"is": "*", "or": 428}}),
+            json!({"ifMatch": {"is": "*", "or": 428}, "etag": "W/\"7\""}),
+            json!({"ifMatch": {"is": "W/\"7\"", "or": 412}, "etag": "W/\"7\""}),
+            json!({"ifMatch": {"is": "\"8\"", "or": 428}, "@odata.etag": "\"8\""}),
+            json!({"ifMatch": {"is": null, "or": 412}, "etag": "W/\"7\""}),
+            json!({"on": "ForceOn", "Actions": reset(json!({"@Redfish.ActionInfo": "/redfish/v1/Systems/1/Info"}))}),
+            json!({"Actions": reset(json!({"@Redfish.ActionInfo": "/redfish/v1/absent"}))}),
             json!({"on": "ForceOn", "Actions": reset(json!({"ResetType@Redfish.AllowableValues": ["ForceOn"]}))}),
             // Nothing listens there: only the path of a link is used.
             json!({"Actions": reset(json!({"target": "https://127.0.0.1:9/redfish/v1/Systems/1/Reset"}))}),
@@ -91,6 +98,53 @@ fn vendors_habits() {
         rig.expected = Identity { serial: Some("TAG1234".into()), ..Identity::default() };
         mock.machine().quirks = json!({"Manufacturer": "Dell Inc.", "SKU": "TAG1234", "SerialNumber": "CN747"});
         assert_eq!(rig.read(&level).await.unwrap().belonging, Belonging::Matches);
+    });
+}
+
+#[test]
+fn a_bmc_that_is_not_ready_is_asked_again() {
+    isolated(&[], &[], async |rig| {
+        let (mock, level) = (Mock::start(&rig).await, Kind::Redfish.level(PORT));
+        let error = |info| json!({"error": {"message": "See ExtendedInfo", "@Message.ExtendedInfo": info}});
+        let task = json!({"@odata.type": "#Task.v1_4_3.Task", "TaskState": "Running"});
+        for (method, status, body) in [
+            ("GET", 400, error(json!([{"MessageId": "IDRAC.1.6.SWC0700"}]))),
+            ("GET", 202, task),
+            ("POST", 400, error(json!({"MessageId": "IDRAC.2.8.SYS518"}))),
+            ("POST", 400, error(json!([{"MessageID": "iLO.0.10.InvalidOperationForSystemState"}]))),
+            ("POST", 409, json!({})),
+        ] {
+            mock.reset(Phase::On, Behaviour::Normal);
+            mock.machine().quirks = json!({"once": {method: {"status": status, "body": body}}});
+            rig.switch(&level, Switch::Off).await.unwrap();
+            let machine = mock.machine();
+            assert!(machine.phase == Phase::Off && machine.quirks["once"][method].is_null(), "{body}");
+        }
+
+        // Any other refusal is final, so that the next level gets its turn.
+        mock.reset(Phase::On, Behaviour::Normal);
+        let body = error(json!({"MessageId": "Base.1.8.ActionNotSupported", "Message": "No such action"}));
+        mock.machine().quirks = json!({"once": {"POST": {"status": 400, "body": body}}});
+        assert_fails(rig.switch(&level, Switch::Off).await, "No such action", true);
+    });
+}
+
+#[test]
+fn a_completed_task_is_no_proof() {
+    isolated(&[], &[], async |rig| {
+        let (mock, level) = (Mock::start(&rig).await, Kind::Redfish.level(PORT));
+        let task = json!({"TaskState": "Completed", "TaskStatus": "OK", "PowerState": "Off"});
+        mock.machine().quirks = json!({"once": {"POST": {"status": 202, "body": task}}});
+        let machine = async {
+            until("three readings", async || mock.machine().reads >= 3).await;
+            mock.machine().phase = Phase::Off;
+        };
+        let driver = async {
+            rig.switch(&level, Switch::Off).await.unwrap();
+            assert_eq!(mock.machine().phase, Phase::Off);
+        };
+        tokio::join!(machine, driver);
+        assert!(mock.machine().quirks["once"]["POST"].is_null());
     });
 }
 

@@ -8,32 +8,29 @@ use axum::{
     body::Body,
     extract::State,
     http::{HeaderMap, Method, StatusCode, Uri},
-    response::{IntoResponse, Redirect, Response},
+    response::{IntoResponse, Response},
 };
-use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
-};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use picket_core::power::Switch;
 use serde_json::{Value, json};
 
-use super::{Answer, Machine, Mock, Phase, RETRY_AFTER, overlay};
+use super::{Answer, Machine, Mock, Phase, RETRY_AFTER, issuers, overlay, redfish};
 use crate::rig::CANARY;
 
-struct Call<'a> {
+pub struct Call<'a> {
     /// Method, path and query.
-    line: &'a str,
-    headers: &'a HeaderMap,
-    authorization: &'a str,
-    body: &'a str,
+    pub line: &'a str,
+    pub headers: &'a HeaderMap,
+    pub authorization: &'a str,
+    pub body: &'a str,
 }
 
-fn reply(status: u16, body: impl ToString) -> Response {
+pub fn reply(status: u16, body: impl ToString) -> Response {
     (StatusCode::from_u16(status).unwrap(), body.to_string()).into_response()
 }
 
 /// Everything but a reading. `error` makes the API's error body, and `codes` are its words for throttled and missing.
-fn other(answer: Answer, call: &Call, codes: [(u16, &str); 2], error: fn(&str, &str) -> String) -> Response {
+pub fn other(answer: Answer, call: &Call, codes: [(u16, &str); 2], error: fn(&str, &str) -> String) -> Response {
     let [(busy, throttled), (absent, missing)] = codes;
     match answer {
         Answer::Accepted => reply(200, "{}"),
@@ -57,7 +54,7 @@ fn other(answer: Answer, call: &Call, codes: [(u16, &str); 2], error: fn(&str, &
     }
 }
 
-fn json_error(code: &str, message: &str) -> String {
+pub fn json_error(code: &str, message: &str) -> String {
     json!({"error": {"code": code, "message": message, "errors": [{"reason": code}]}}).to_string()
 }
 
@@ -67,34 +64,13 @@ pub async fn serve(State(mock): State<Mock>, method: Method, uri: Uri, headers: 
     let call = Call { line: &line, headers: &headers, authorization, body: &body };
     let machine = &mut *mock.machine();
     machine.requests.push(line.clone());
-    let token = json!({
-        "access_token": format!("token{CANARY}"), "token_type": "Bearer", "expires_in": 3600, "ext_expires_in": 3600,
-    });
     let answer = match uri.path().split('/').nth(1).unwrap() {
         "raw" => raw(machine, &call),
-        "redfish" => redfish(machine, &call),
+        "redfish" => redfish::serve(machine, &call),
         "" => ec2(machine, &call),
         "subscriptions" => azure(machine, &call),
         "compute" => gce(machine, &call, &mock.google_key.lock().unwrap()),
-        // Where credentials come from: Entra ID, an Azure managed identity, Google's metadata, and EKS Pod Identity.
-        "t" if body.contains(&CANARY.replace('+', "%2B").replace('/', "%2F")) => Some(reply(200, token)),
-        "t" => Some(reply(401, json!({"error_codes": [7000215], "error_description": "Invalid client secret"}))),
-        "identity" => Some(reply(
-            200,
-            json!({
-                "access_token": token["access_token"], "expires_on": "4102444800",
-                "token_type": "Bearer", "resource": "",
-            }),
-        )),
-        "computeMetadata" => Some(reply(200, token)),
-        "pod" => Some(reply(
-            200,
-            json!({
-                "AccessKeyId": "RIGHT", "SecretAccessKey": CANARY,
-                "Token": CANARY, "Expiration": "2100-01-01T00:00:00Z",
-            }),
-        )),
-        _ => None,
+        _ => issuers::serve(&call),
     };
     answer.unwrap_or_else(|| reply(400, json_error("BadRequest", &line)))
 }
@@ -119,43 +95,6 @@ fn raw(machine: &mut Machine, call: &Call) -> Option<Response> {
         Answer::Endless => "endless",
     };
     Some(reply(200, word))
-}
-
-fn redfish(machine: &mut Machine, call: &Call) -> Option<Response> {
-    let authorised = call.authorization == format!("Basic {}", BASE64_STANDARD.encode(format!("admin:{CANARY}")));
-    let reset = json!({"#ComputerSystem.Reset": {"target": "/redfish/v1/Systems/1/Reset"}});
-    let on = machine.quirks["on"].as_str().unwrap_or("On");
-    let command = match call.line {
-        "GET /redfish/v1/" => return Some(reply(200, json!({"Systems": {"@odata.id": "/redfish/v1/Systems"}}))),
-        // iLO 4 wants the trailing slash.
-        "GET /redfish/v1/Systems" => return Some(Redirect::permanent("/redfish/v1/Systems/").into_response()),
-        "GET /redfish/v1/Systems/" => {
-            let mut systems = json!({"Members": [{"@odata.id": "/redfish/v1/Systems/1"}]});
-            overlay(&mut systems, &machine.quirks);
-            return Some(reply(200, systems));
-        }
-        "GET /redfish/v1/Systems/1" => None,
-        "POST /redfish/v1/Systems/1/Reset" | "POST /redfish/v1/Systems/1/Actions/ComputerSystem.Reset" => {
-            call.headers.get("content-type").filter(|kind| *kind == "application/json")?;
-            if machine.quirks["wantsIfMatch"] == true && !call.headers.contains_key("if-match") {
-                return Some(reply(428, ""));
-            }
-            match serde_json::from_str::<Value>(call.body).ok()?["ResetType"].as_str()? {
-                "ForceOff" => Some(Switch::Off),
-                kind => Some((kind == on).then_some(Switch::On)?),
-            }
-        }
-        _ => return Some(reply(404, "")),
-    };
-    Some(match machine.ask(authorised, command) {
-        Answer::Is(phase) => {
-            let state = ["On", "Off", "PoweringOff", "Paused"][phase as usize];
-            let mut system = json!({"PowerState": state, "UUID": machine.uuid(), "Actions": reset});
-            overlay(&mut system, &machine.quirks);
-            reply(200, system)
-        }
-        answer => other(answer, call, [(503, "ServiceTemporarilyUnavailable"), (404, "")], json_error),
-    })
 }
 
 fn ec2(machine: &mut Machine, call: &Call) -> Option<Response> {
@@ -237,6 +176,13 @@ fn gce(machine: &mut Machine, call: &Call, key: &[u8]) -> Option<Response> {
         let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).unwrap();
         UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, key).verify(claims.as_bytes(), &signature).is_ok()
     });
+    if command.is_some()
+        && let Some(message) = machine.quirks["operationFails"].as_str()
+    {
+        let error = json!({"errors": [{"code": "UNSUPPORTED_OPERATION", "message": message}]});
+        machine.quirks["operationFails"] = Value::Null;
+        return Some(reply(200, json!({"kind": "compute#operation", "status": "DONE", "error": error})));
+    }
     Some(match machine.ask(signed || token == format!("token{CANARY}"), command) {
         Answer::Is(phase) => {
             let status = ["RUNNING", "TERMINATED", "STOPPING", "SUSPENDED"][phase as usize];

@@ -1,6 +1,8 @@
 //! One simulated machine that can be made to misbehave, behind every kind of device.
 
 mod fronts;
+mod issuers;
+mod redfish;
 mod tls;
 
 use std::{
@@ -48,7 +50,7 @@ pub enum Behaviour {
     Recreates,
 }
 
-enum Answer {
+pub enum Answer {
     Is(Phase),
     Accepted,
     Denied,
@@ -77,6 +79,11 @@ pub struct Machine {
     pub requests: Vec<String>,
     /// Fields to lay over the device's usual answers.
     pub quirks: Value,
+    /// The Redfish sessions that are open, and how many have ever been.
+    pub sessions: Vec<usize>,
+    pub logins: usize,
+    /// Redfish requests with a password that did not get in. A real BMC locks the account after a few.
+    pub failed_logins: usize,
 }
 
 impl Machine {

@@ -1,48 +1,54 @@
 //! Redfish. Off is a ComputerSystem with `PowerState: Off`.
-//!
-//! It uses basic auth, since a BMC has few sessions and a crashed client leaks them.
+
+mod account;
+mod wire;
 
 use std::time::Duration;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{HeaderValue, StatusCode, Uri, header};
+use http::{HeaderValue, StatusCode, header};
 use picket_core::{
     power::{Identity, Power, Switch},
     spec::device::Redfish,
 };
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
+use self::{
+    account::{Account, Habit},
+    wire::{Ask, ROOT},
+};
 use crate::{
     Purpose,
     call::Call,
     driver::{Driver, Fault, Kind, Memory, Observation, Pace},
-    http::{Client, Reply, Trust, escape, request},
+    http::{Reply, Trust, escape},
 };
 
-const ROOT: &str = "/redfish/v1/";
-const MAX_REDIRECTS: usize = 3;
-
-/// The path of the one system that each BMC was found to have.
-pub type Systems = Memory<String>;
+/// What has been learnt about each BMC.
+#[derive(Default)]
+pub struct Services {
+    /// The path of the one system that it was found to have.
+    systems: Memory<String>,
+    habits: Memory<Habit>,
+}
 
 pub struct Bmc<'a> {
     spec: &'a Redfish,
     origin: &'a str,
-    authorization: SecretString,
-    client: Client<'a>,
-    systems: &'a Systems,
+    call: &'a Call<'a>,
+    account: Account<'a>,
+    systems: &'a Memory<String>,
     /// The system's path, once it is known.
     path: Option<String>,
-    /// The system as it was last read.
+    /// The system as it was last read, and its ETag.
     system: Value,
+    version: Option<HeaderValue>,
 }
 
 impl<'a> Bmc<'a> {
-    pub async fn prepare(spec: &'a Redfish, systems: &'a Systems, call: &'a Call<'a>) -> Result<Self, Fault> {
+    pub async fn prepare(spec: &'a Redfish, known: &'a Services, call: &'a Call<'a>) -> Result<Self, Fault> {
+        let Services { systems, habits } = known;
         let password = call.password(&spec.password_file).await?;
-        let account = BASE64_STANDARD.encode(format!("{}:{}", spec.username, password.expose_secret()));
-        call.hide(&account);
         let trust = match (&spec.ca_file, &spec.fingerprint) {
             (Some(name), _) => match call.file(name).await? {
                 Some(pem) => Trust::from_pem(pem.expose_secret())
@@ -66,63 +72,35 @@ impl<'a> Bmc<'a> {
             (path, None) if path.starts_with("/redfish/v1/Systems/") => Some(path.to_owned()),
             _ => return Err(Fault::refused("give url as https://HOST, and the system's id or path as system")),
         };
-        let (authorization, client) = (format!("Basic {account}").into(), Client::new(trust, false, call));
-        Ok(Self { spec, origin, authorization, client, systems, path, system: Value::Null })
+        let account = Account::new(origin, trust, (&spec.username, password), habits, call)?;
+        Ok(Self { spec, origin, call, account, systems, path, system: Value::Null, version: None })
     }
 
-    /// Of a link or a redirect only the path is used, so the password never goes to another host.
-    async fn send(&mut self, link: &str, command: Option<&Value>, any_version: bool) -> Result<Reply, Fault> {
-        let mut link = link.to_owned();
-        for _ in 0..=MAX_REDIRECTS {
-            let uri = link.parse::<Uri>().ok().filter(|uri| uri.path().starts_with('/'));
-            let uri =
-                uri.ok_or_else(|| Fault::unreachable(format!("{:?} is no path", self.client.call.quote(&link))))?;
-            let (method, body) = command.map_or(("GET", String::new()), |body| ("POST", body.to_string()));
-            let url = format!("{}{}", self.origin, uri.path());
-            let mut request = request(method, &url, Some(self.authorization.expose_secret()), body)?;
-            let headers = [
-                Some(("accept", "application/json")),
-                Some(("odata-version", "4.0")),
-                Some(("cache-control", "no-cache")),
-                command.map(|_| ("content-type", "application/json")),
-                any_version.then_some(("if-match", "*")),
-            ];
-            for (name, value) in headers.into_iter().flatten() {
-                request.headers_mut().insert(name, HeaderValue::from_static(value));
+    fn resource(&self, link: &str, reply: &Reply) -> Result<Value, Fault> {
+        match reply.status {
+            StatusCode::NOT_FOUND => {
+                Err(Fault::new(Kind::Missing, format!("the BMC has no {}", self.call.quote(link))))
             }
-            let reply = self.client.send(request, command.is_some()).await?;
-            let moved = matches!((reply.status.as_u16(), command), (307 | 308, _) | (301..=303, None));
-            match reply.headers.get(header::LOCATION).and_then(|location| location.to_str().ok()) {
-                Some(location) if moved => link = location.to_owned(),
-                _ => return Ok(reply),
-            }
+            // The body is a task, and not what was asked for.
+            StatusCode::ACCEPTED => Err(Fault::new(Kind::Busy(reply.retry_after()), "the BMC has no answer yet")),
+            status if status.is_success() => reply.json(),
+            _ => Err(self.account.wire.explain(reply)),
         }
-        Err(Fault::unreachable("the BMC redirects without end: check that url starts with https://"))
-    }
-
-    fn check(&self, reply: &Reply) -> Result<(), Fault> {
-        if reply.status.is_success() {
-            return Ok(());
-        }
-        let json = reply.json().unwrap_or_default();
-        let (error, first) = (&json["error"], &json["error"]["@Message.ExtendedInfo"][0]);
-        // iLO gives only an id, and iLO 4 spells its key otherwise.
-        let said = [&first["Message"], &first["MessageId"], &first["MessageID"], &error["message"]];
-        Err(reply.fault(said.into_iter().find_map(Value::as_str).unwrap_or_default(), self.client.call))
     }
 
     async fn get(&mut self, link: &str) -> Result<Value, Fault> {
-        let reply = self.send(link, None, false).await?;
-        if reply.status == StatusCode::NOT_FOUND {
-            return Err(Fault::new(Kind::Missing, format!("the BMC has no {}", self.client.call.quote(link))));
-        }
-        self.check(&reply)?;
-        reply.json()
+        let reply = self.account.send(Ask::new("GET", link)).await?;
+        self.resource(link, &reply)
     }
 
     /// Finds the BMC's only system. Among several it never guesses.
     async fn discover(&mut self) -> Result<String, Fault> {
-        let root = self.get(ROOT).await?;
+        // The root should be open to all, and a wrong password sent to it could count as one more failed login.
+        let reply = self.account.wire.send(Ask::new("GET", ROOT), None).await?;
+        let root = match reply.status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => self.get(ROOT).await?,
+            _ => self.resource(ROOT, &reply)?,
+        };
         let systems = self.get(root["Systems"]["@odata.id"].as_str().unwrap_or("/redfish/v1/Systems")).await?;
         let members = systems["Members"].as_array().map(Vec::as_slice).unwrap_or_default();
         let paths: Vec<_> = members.iter().map(|member| member["@odata.id"].as_str().unwrap_or("?")).collect();
@@ -135,10 +113,24 @@ impl<'a> Bmc<'a> {
             }
             _ => {
                 self.systems.lock().remove(self.origin);
-                let paths = self.client.call.quote(paths.join(", "));
+                let paths = self.call.quote(paths.join(", "));
                 Err(Fault::refused(format!("the BMC has several systems: set system to one of {paths}")))
             }
         }
+    }
+
+    /// The reset types are listed in the action, or in an ActionInfo that it links to, as on OpenBMC.
+    async fn offers_only_force_on(&mut self, reset: &Value) -> bool {
+        let mut offered = reset["ResetType@Redfish.AllowableValues"].clone();
+        if offered.is_null()
+            && let Some(link) = reset["@Redfish.ActionInfo"].as_str()
+            && let Ok(info) = self.get(link).await
+            && let Some(parameter) =
+                info["Parameters"].as_array().into_iter().flatten().find(|it| it["Name"] == "ResetType")
+        {
+            offered = parameter["AllowableValues"].clone();
+        }
+        offered.as_array().is_some_and(|all| all.contains(&"ForceOn".into()) && !all.contains(&"On".into()))
     }
 
     fn identity(&self) -> Identity {
@@ -156,7 +148,8 @@ impl Driver for Bmc<'_> {
             Some(path) => path,
             None => self.discover().await?,
         };
-        self.system = match self.get(&path).await {
+        let reply = self.account.send(Ask::new("GET", &path)).await?;
+        self.system = match self.resource(&path, &reply) {
             // New firmware may move the system, so what was remembered is looked up again.
             Err(fault) if fault.kind == Kind::Missing && self.systems.get(self.origin).as_ref() == Some(&path) => {
                 self.systems.lock().remove(self.origin);
@@ -166,6 +159,8 @@ impl Driver for Bmc<'_> {
             system => system?,
         };
         self.path = Some(path);
+        let version = reply.header(header::ETAG).or(self.system["@odata.etag"].as_str());
+        self.version = version.and_then(|version| version.parse().ok());
         // A chassis or a manager has a PowerState too, which says nothing of this machine.
         if self.system["@odata.type"].as_str().is_some_and(|kind| !kind.contains("ComputerSystem.")) {
             return Err(Fault::refused("that resource is not a ComputerSystem: check system"));
@@ -173,7 +168,7 @@ impl Driver for Bmc<'_> {
         let power = match self.system["PowerState"].as_str().map(str::trim) {
             Some(state) if state.eq_ignore_ascii_case("On") => Power::On,
             Some(state) if state.eq_ignore_ascii_case("Off") => Power::Off,
-            Some(state) => Power::Other(self.client.call.quote(state)),
+            Some(state) => Power::Other(self.call.quote(state)),
             None if self.system.get("PowerState").is_some() => Power::Other("unknown".into()),
             None => return Err(Fault::unreachable("the system has no PowerState")),
         };
@@ -181,24 +176,30 @@ impl Driver for Bmc<'_> {
     }
 
     async fn command(&mut self, switch: Switch) -> Result<(), Fault> {
-        let reset = &self.system["Actions"]["#ComputerSystem.Reset"];
-        let offers = |name: &str| {
-            reset["ResetType@Redfish.AllowableValues"].as_array().is_some_and(|all| all.contains(&name.into()))
-        };
+        let reset = self.system["Actions"]["#ComputerSystem.Reset"].clone();
         // Never GracefulShutdown, which a hung machine ignores, nor PushPowerButton, which toggles.
         let body = json!({"ResetType": match switch {
-            Switch::On if offers("ForceOn") && !offers("On") => "ForceOn",
+            Switch::On if self.offers_only_force_on(&reset).await => "ForceOn",
             Switch::On => "On",
             _ => "ForceOff",
         }});
         let usual =
             format!("{}/Actions/ComputerSystem.Reset", self.path.as_deref().unwrap_or("").trim_end_matches('/'));
         let target = reset["target"].as_str().map_or(usual, str::to_owned);
-        let mut reply = self.send(&target, Some(&body), false).await?;
-        if reply.status == StatusCode::PRECONDITION_REQUIRED {
-            reply = self.send(&target, Some(&body), true).await?;
+        let ask = Ask { body: Some(&body), is_command: true, ..Ask::new("POST", &target) };
+        // iDRAC 10 refuses an action that has If-Match. Others demand it, and not all of those take `*`.
+        let mut reply = self.account.send(ask).await?;
+        for version in self.version.iter().chain([&HeaderValue::from_static("*")]) {
+            if matches!(reply.status, StatusCode::PRECONDITION_REQUIRED | StatusCode::PRECONDITION_FAILED) {
+                reply = self.account.send(Ask { if_match: Some(version), ..ask }).await?;
+            }
         }
-        self.check(&reply)
+        // The task of a 202 is not followed: only a reading would prove anything.
+        if reply.status.is_success() { Ok(()) } else { Err(self.account.wire.explain(&reply)) }
+    }
+
+    async fn close(&mut self) {
+        self.account.close().await;
     }
 
     fn pace(&self) -> Pace {

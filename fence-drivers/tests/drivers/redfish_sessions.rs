@@ -1,0 +1,90 @@
+//! A Redfish service with basic auth switched off, or hidden: sessions, logouts, and failed logins.
+
+use picket_core::power::{Power, Switch};
+use serde_json::json;
+
+use crate::{
+    mock::{Behaviour, Kind, Mock, PORT, Phase},
+    rig::{assert_fails, isolated, until},
+};
+
+#[test]
+fn without_basic_auth_each_call_has_a_session_and_closes_it() {
+    isolated(&[], &[], async |mut rig| {
+        let (mock, level) = (Mock::start(&rig).await, Kind::Redfish.level(PORT));
+        for no_location in [false, true] {
+            rig.forget();
+            mock.reset(Phase::On, Behaviour::Normal);
+            mock.machine().quirks = json!({"basicAuth": "Disabled", "noLocation": no_location});
+            assert_eq!(rig.check(&level).await.unwrap().power, Power::On);
+            rig.cycle(&level, async || mock.machine().phase == Phase::On).await;
+            until("every session is closed", async || mock.machine().sessions.is_empty()).await;
+            let machine = mock.machine();
+            assert_eq!((machine.logins, machine.failed_logins), (6, 1));
+        }
+
+        mock.machine().behaviour = Behaviour::Leaks;
+        assert_fails(rig.switch(&level, Switch::Off).await, "<*> may not", false);
+        until("a failed call's session is closed", async || mock.machine().sessions.is_empty()).await;
+        assert!(!rig.text("log").contains("t0k3n"));
+    });
+}
+
+#[test]
+fn a_lost_session_is_replaced_and_a_cancelled_call_logs_out() {
+    isolated(&[], &[], async |rig| {
+        let (mock, level) = (Mock::start(&rig).await, Kind::Redfish.level(PORT));
+        mock.reset(Phase::On, Behaviour::Ignores);
+        mock.machine().quirks = json!({"basicAuth": "Disabled"});
+        let bmc = async {
+            until("the command", async || !mock.machine().commands.is_empty()).await;
+            mock.machine().sessions.clear();
+            let reads = mock.machine().reads;
+            until("another reading", async || mock.machine().reads > reads).await;
+        };
+        tokio::select! {
+            result = rig.switch(&level, Switch::Off) => panic!("{result:?}"),
+            () = bmc => assert_eq!(mock.machine().sessions, [2]),
+        }
+        until("the session is closed", async || mock.machine().sessions.is_empty()).await;
+    });
+}
+
+#[test]
+fn a_wrong_password_costs_one_failed_login_for_each_call() {
+    isolated(&[], &[], async |mut rig| {
+        let (mock, level) = (Mock::start(&rig).await, Kind::Redfish.level(PORT));
+        // Only the first call may try both ways, and only where the BMC does not say that it takes basic auth.
+        for (basic_auth, extra) in [(None, 0), (Some("Unadvertised"), 1), (Some("Disabled"), 1)] {
+            for calls in [2, 3] {
+                rig.forget();
+                mock.reset(Phase::On, Behaviour::Normal);
+                mock.machine().quirks = json!({"basicAuth": basic_auth});
+                mock.credentials(&rig, Kind::Redfish, false);
+                for call in 1..=calls {
+                    assert_fails(rig.switch(&level, Switch::Off).await, "check the credentials", false);
+                    assert_eq!(mock.machine().failed_logins, call + extra, "{basic_auth:?}");
+                }
+                mock.credentials(&rig, Kind::Redfish, true);
+                assert_eq!(rig.power(&level).await, Power::On);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_full_table_of_sessions_is_waited_out_or_avoided() {
+    isolated(&[], &[], async |rig| {
+        let (mock, level) = (Mock::start(&rig).await, Kind::Redfish.level(PORT));
+        let body = json!({"error": {"@Message.ExtendedInfo": [{"MessageId": "Base.1.8.SessionLimitExceeded"}]}});
+        let full = |basic_auth| json!({"basicAuth": basic_auth, "once": {"login": {"status": 403, "body": body}}});
+        for (basic_auth, logins, failed_logins) in [("Disabled", 1, 1), ("Disabled", 1, 1), ("Unadvertised", 0, 0)] {
+            mock.reset(Phase::On, Behaviour::Normal);
+            mock.machine().quirks = full(basic_auth);
+            rig.switch(&level, Switch::Off).await.unwrap();
+            let machine = mock.machine();
+            assert!(machine.phase == Phase::Off && machine.quirks["once"]["login"].is_null());
+            assert_eq!((machine.logins, machine.failed_logins), (logins, failed_logins), "{basic_auth}");
+        }
+    });
+}
