@@ -1,29 +1,9 @@
 //! Whether a device belongs to the machine that an agent runs on.
 
-use picket_core::power::{Belonging, Identity};
-
-/// What firmware reports when nobody filled the field in, in lower case and with only letters and digits.
-const UNSET: [&str; 19] = [
-    "tobefilledbyoem",
-    "defaultstring",
-    "systemserialnumber",
-    "chassisserialnumber",
-    "serialnumber",
-    "notspecified",
-    "notapplicable",
-    "notavailable",
-    "notsettable",
-    "notpresent",
-    "unknown",
-    "none",
-    "empty",
-    "na",
-    "oem",
-    "123456789",
-    "0123456789",
-    "1234567890",
-    "03000200040005000006000700080009",
-];
+use picket_core::{
+    firmware::identifier,
+    power::{Belonging, Identity},
+};
 
 /// The strongest kind of identity that both sides report decides. Serials come last, because blades share their
 /// chassis's and some BMCs report the board's.
@@ -32,7 +12,7 @@ pub fn compare(agent: &Identity, device: &Identity) -> Belonging {
     let kinds: [(_, _, _, Comparison); 3] = [
         ("instance", &agent.instance_id, &device.instance_id, same_instance),
         ("UUID", &agent.uuid, &device.uuid, same_uuid),
-        ("serial", &agent.serial, &device.serial, |a, b| Some(plain(a)? == plain(b)?)),
+        ("serial", &agent.serial, &device.serial, |a, b| Some(identifier(a)? == identifier(b)?)),
     ];
     for (kind, ours, theirs, same) in kinds {
         let (Some(ours), Some(theirs)) = (ours, theirs) else { continue };
@@ -47,17 +27,10 @@ pub fn compare(agent: &Identity, device: &Identity) -> Belonging {
     Belonging::Unknown
 }
 
-/// Without case or punctuation. `None` for a placeholder.
-fn plain(text: &str) -> Option<String> {
-    let text: String = text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
-    let filler = ['0', 'f', 'x'].iter().any(|filler| text.chars().all(|c| c == *filler));
-    (!filler && !UNSET.contains(&&*text)).then_some(text)
-}
-
 /// EC2's ids start with `i-`, and Google's are numbers.
 fn same_instance(a: &str, b: &str) -> Option<bool> {
     let kind = |id: &str| (id.trim().starts_with("i-"), id.trim().bytes().all(|b| b.is_ascii_digit()));
-    (kind(a) == kind(b)).then_some(plain(a)? == plain(b)?)
+    (kind(a) == kind(b)).then_some(identifier(a)? == identifier(b)?)
 }
 
 fn same_uuid(a: &str, b: &str) -> Option<bool> {
@@ -68,14 +41,14 @@ fn same_uuid(a: &str, b: &str) -> Option<bool> {
 /// RFC 4122 writes every field big-endian, SMBIOS the first three little-endian, and IPMI (section 20.8) reverses all
 /// sixteen bytes. BMCs use any of the three.
 fn byte_orders(text: &str) -> Option<[[u8; 16]; 3]> {
-    let given: [u8; 16] = hex::decode(plain(text)?).ok()?.try_into().ok()?;
+    let given: [u8; 16] = hex::decode(identifier(text)?).ok()?.try_into().ok()?;
     let (mut smbios, mut ipmi) = (given, given);
     for field in [0..4, 4..6, 6..8] {
         smbios[field].reverse();
     }
     ipmi.reverse();
     let orders = [given, smbios, ipmi];
-    orders.iter().all(|order| plain(&hex::encode(order)).is_some()).then_some(orders)
+    orders.iter().all(|order| identifier(&hex::encode(order)).is_some()).then_some(orders)
 }
 
 #[cfg(test)]

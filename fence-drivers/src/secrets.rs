@@ -38,16 +38,7 @@ impl Secrets {
 
 /// Undoes what editors add: a byte-order mark, UTF-16, CRLF and the last line break. Spaces may be meant.
 fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks() else { return None };
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok()?,
-    };
-    Some(text.replace("\r\n", "\n").trim_end_matches(['\r', '\n']).to_owned())
+    Some(picket_core::text::decode(bytes).ok()?.trim_end_matches('\n').to_owned())
 }
 
 #[cfg(test)]

@@ -43,6 +43,7 @@ pub mod chaos;
 pub mod command;
 pub mod kubernetes;
 pub mod lab;
+mod metrics;
 pub mod probe;
 pub mod qemu;
 pub mod runner;

@@ -3,9 +3,12 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use picket_core::spec::Spec;
+
+use crate::desk::{Desk, tool};
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -28,21 +31,59 @@ fn yaml_blocks(page: &str) -> Vec<(usize, String)> {
     blocks
 }
 
-#[test]
-fn every_spec_in_the_manual_is_valid() {
-    let mut specs = 0;
-    for page in pages(&root().join("docs")).into_iter().chain(Some(root().join("README.md")).filter(|it| it.exists())) {
+/// Each with its place.
+fn specs() -> Vec<(String, String)> {
+    let mut specs = Vec::new();
+    for page in pages(&root().join("docs")).into_iter().chain([root().join("README.md")]) {
         for (line, block) in yaml_blocks(&fs::read_to_string(&page).unwrap()) {
             // The chart's values hold a spec too.
             let nested = block.strip_prefix("spec:\n").map(|spec| format!("\n{spec}").replace("\n  ", "\n"));
             let block = nested.unwrap_or(block);
             if block.lines().any(|line| line.starts_with("cluster:")) {
-                Spec::parse(block.as_bytes()).unwrap_or_else(|error| panic!("{}:{line}: {error}", page.display()));
-                specs += 1;
+                specs.push((format!("{}:{line}", page.display()), block));
+            } else if page.ends_with("drivers.md") {
+                specs.push((format!("{}:{line}", page.display()), whole_spec(&block)));
             }
         }
     }
-    assert!(specs >= 3, "only {specs} specs were found");
+    assert!(specs.len() >= 10, "only {} specs were found", specs.len());
+    specs
+}
+
+/// Of a list of levels, or of a spec's sections.
+fn whole_spec(part: &str) -> String {
+    match part.starts_with("- ") {
+        true => format!("cluster: c\nnodes:\n  n1:\n    fence:\n      {}", part.replace('\n', "\n      ")),
+        false => format!("cluster: c\n{part}"),
+    }
+}
+
+#[test]
+fn every_spec_in_the_manual_is_valid() {
+    for (place, spec) in specs() {
+        Spec::parse(spec.as_bytes()).unwrap_or_else(|error| panic!("{place}: {error}"));
+    }
+}
+
+#[test]
+fn another_validator_agrees_through_the_json_schema() {
+    let Some(validator) = tool("check-jsonschema") else { return };
+    let desk = Desk::new();
+    desk.write("schema.json", desk.run("schema").ok().out);
+    let check = |specs: &[&str]| {
+        let mut command = Command::new(&validator);
+        command.current_dir(desk.path(".")).args(["--schemafile", "schema.json"]);
+        for (at, spec) in specs.iter().enumerate() {
+            desk.write(&format!("{at}.yaml"), spec);
+            command.arg(format!("{at}.yaml"));
+        }
+        let ran = command.output().unwrap();
+        (ran.status.success(), String::from_utf8(ran.stdout).unwrap())
+    };
+    let (valid, said) = check(&specs().iter().map(|(_, spec)| &**spec).collect::<Vec<_>>());
+    assert!(valid, "{said}");
+    let (valid, said) = check(&["cluster: c\ntiming: {silense: 5s}", "cluster: c\ndefaults: {watchdog: maybe}"]);
+    assert!(!valid && said.contains("silense") && said.contains("maybe"), "{said}");
 }
 
 #[test]

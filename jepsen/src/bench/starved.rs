@@ -1,13 +1,9 @@
 //! An armed agent on a host that is out of CPU and memory. The load is held to that host's cgroup, and ends by itself.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-    thread::sleep,
-};
+use std::thread::sleep;
 
 use super::{Bench, stage::numbered, timeline::check_only_condemned, usage::number};
-use crate::prelude::*;
+use crate::{metrics::scrape, prelude::*};
 
 /// A cgroup pays for kernel time past its quota by standing still, as no machine does. Under a quarter of a core, one
 /// slow OOM kill stops the whole host for seconds.
@@ -61,11 +57,7 @@ pub fn run(bench: &Bench) -> Result<()> {
 
 /// A time until which the agent's lease lasts at least, and how many have lapsed.
 fn look(host: &Host) -> Result<(f64, f64)> {
-    let (asked, mut page) = (now(), String::new());
-    let mut stream = TcpStream::connect_timeout(&(host.ip(), METRICS_PORT).into(), secs(30))?;
-    stream.set_read_timeout(Some(secs(30)))?;
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-    stream.read_to_string(&mut page).context("the agent's metrics did not come")?;
+    let (asked, page) = (now(), scrape(host, METRICS_PORT)?);
     let left = number(&page, "picket_agent_lease_remaining_seconds")?;
     Ok((asked + left, number(&page, "picket_agent_lease_lapses_total")?))
 }

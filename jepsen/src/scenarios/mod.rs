@@ -96,8 +96,8 @@ pub const ALL: &[Scenario] = &[
         about: "on real watchdog drivers a failed guest stops before its proof, and a clean stop resets nothing" },
     Scenario { name: "qemu-power-cut", run: qemu_power_cut::run, suite: All, weight: Heavy, needs: &[PICKET, GUESTS],
         about: "a coordinator's guest loses power again and again, and no acknowledged entry or vote is lost" },
-    Scenario { name: "systemd-gate", run: systemd_gate::run, suite: All, weight: Heavy, needs: &[PICKET, GUESTS, &["dpkg-deb"]],
-        about: "the .deb under real systemd: the gate holds the kubelet, and reboot, upgrade and removal reset nothing" },
+    Scenario { name: "systemd-gate", run: systemd_gate::run, suite: All, weight: Heavy, needs: &[PICKET, GUESTS, &["dpkg-deb", "rpmbuild"]],
+        about: "the packages under real systemd: the gate holds the kubelet, and reboot, upgrade and removal reset nothing" },
 ];
 
 pub struct Scenario {

@@ -1,4 +1,4 @@
-//! The .deb packages under real systemd, with a real watchdog, handled as docs/install-hosts.md says.
+//! The packages under real systemd, with a real watchdog, handled as docs/install-hosts.md says.
 //!
 //! The guest runs the agent and one of two coordinators. A quorum needs both, so a disarm at shutdown needs the guest's
 //! network and its coordinator. A lease needs only one, so the quorum can be taken away without a reset.
@@ -28,7 +28,15 @@ pub fn run(lab: &Lab) -> Result<()> {
     node.refuse_removal()?;
     node.wait_at_the_gate()?;
     node.time_out_at_the_gate()?;
-    node.remove()?;
+    node.remove(|package| format!("dpkg -r {package}"))?;
+    // Debian's rpm knows nothing of what dpkg installed.
+    node.install_again("rpm -i --nodeps /root/1.0.1/*.rpm")?;
+    node.remove(|package| format!("rpm -e {package}"))?;
+    let script = "/root/picket-1.0.1/install.sh";
+    node.install_again(&format!(
+        "tar -C /root -xf /root/1.0.1/*.tar.gz; {script} install picket; {script} install picket-agent"
+    ))?;
+    node.remove(|package| format!("{script} remove {package}"))?;
     node.guest.power_cut()
 }
 
@@ -47,9 +55,9 @@ impl Node {
         let (outside, guest) = (lab.host("c1")?, Guest::new(lab, NODE)?);
         let site = Site::install(lab, SitePlan::new([&outside, guest.host()], [guest.host()]))?;
         let root = Tree::debian(&guest.address())?;
-        for version in ["1.0.0", "1.0.1"] {
+        for (version, formats) in [("1.0.0", &["deb"][..]), ("1.0.1", &["deb", "rpm", "tar"])] {
             let (out, setting) = (format!("{ROOT}/packages/{version}"), format!("VERSION={version}"));
-            run_program("env", &[&setting, "DPKG_DEB_COMPRESSOR_TYPE=none", BUILD, BIN, &out, "deb"])?;
+            run_program("env", &[&[&setting, "DPKG_DEB_COMPRESSOR_TYPE=none", BUILD, BIN, &out], formats].concat())?;
             root.copy(&out, &format!("/root/{version}"))?;
         }
         root.copy(&Site::bundle(NODE), "/root/agent")?;
@@ -152,12 +160,24 @@ impl Node {
         self.restore_quorum()
     }
 
-    fn remove(&mut self) -> Result<()> {
-        self.guest.sh("dpkg -r picket-agent; [ ! -e /usr/bin/picket-agent ]")?;
+    /// The bundles and the coordinator's data are still there.
+    fn install_again(&mut self, command: &str) -> Result<()> {
+        self.guest.sh(command)?;
+        ensure!(self.property("kubelet", "After")?.contains("picket-gate"), "the kubelet has no gate");
+        self.guest.sh("systemctl enable --now picket-coordinator picket-agent")?;
+        self.epoch = self.site.wait_for_return(NODE, self.epoch)?;
+        self.wait_until_armed()?;
+        self.lab.note(format!("armed after `{command}`"));
+        Ok(())
+    }
+
+    fn remove(&mut self, command: impl Fn(&str) -> String) -> Result<()> {
+        self.guest.sh(&format!("{}; [ ! -e /usr/bin/picket-agent ]", command("picket-agent")))?;
         self.site.admin(&["forget", NODE, "--yes"])?;
         let condemned: Vec<_> = self.site.events()?.into_iter().filter(|line| line["reason"] == "silent").collect();
         ensure!(condemned.is_empty(), "the node was condemned: {condemned:?}");
-        self.guest.sh("systemctl stop picket-coordinator; dpkg -r picket; systemctl is-active kubelet")?;
+        self.guest
+            .sh(&format!("systemctl stop picket-coordinator; {}; systemctl is-active kubelet", command("picket")))?;
         self.outlast_the_watchdog()?;
         ensure!(self.watchdog_state()? == "inactive", "the watchdog runs on");
         ensure!(!self.property("kubelet", "After")?.contains("picket"), "the gate was left behind");

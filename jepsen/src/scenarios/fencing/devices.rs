@@ -7,13 +7,17 @@ use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use super::script::*;
 use crate::{
     lab::{BIN, LOGS, SECRETS},
+    metrics::scrape,
     prelude::*,
 };
+
+const METRICS_PORT: u16 = 7422;
 
 pub fn run(lab: &Lab) -> Result<()> {
     let [c1, n1, n2] = lab.hosts(["c1", "n1", "n2"])?;
     let (first, spare, other) = (lab.bmc(&n1)?, lab.spare_bmc(&n1)?, lab.bmc(&n2)?);
-    let coordinator = Box::new(|_: &Host, service: Service| {
+    let coordinator = Box::new(|host: &Host, service: Service| {
+        let service = service.env("PICKET_METRICS_LISTEN", &format!("{}:{METRICS_PORT}", host.ip()));
         service.env("PICKET_LOG", "info,picket_coordinator=trace,picket_fence_drivers=trace")
     });
     let site = Site::start(lab, SitePlan { coordinator, ..SitePlan::new([&c1], [&n1, &n2]) })?;
@@ -30,6 +34,8 @@ pub fn run(lab: &Lab) -> Result<()> {
             site.wait_for_node(name, "its device to be blocked", blocked)?;
         }
         site.wait_for_findings(&["problem deviceMismatch n1", "problem deviceMismatch n2", "problem unprotected n1"])?;
+        let metrics = scrape(&c1, METRICS_PORT)?;
+        ensure!(metrics.contains(r#"picket_device_fault{node="n1",level="1",fault="mismatch"} 1"#), "{metrics}");
         let (victim, spared) = (Victim::new(&site, &n1)?, Spared::new([&n1, &n2]));
         site.refuses(&["fence", "n1", "--force", "--yes", "--timeout", "4s"], "is not fenced")?;
         spared.check()?;
@@ -56,6 +62,22 @@ pub fn run(lab: &Lab) -> Result<()> {
         first.set_mode(BmcMode::Working)?;
         settle(&site)?;
         lab.journal().check_unharmed([&c1, &n2])
+    })?;
+
+    part(lab, "`all` is no proof until every device reads off", || {
+        let mut both = spec(&[], &other);
+        both["nodes"]["n1"]["fence"] = json!([{"all": [first.level(), spare.level()], "timeout": "3s"}]);
+        apply(&site, &both)?;
+        site.wait_for_node("n1", "both to be seen on", |node| node["proofs"] == json!(["power"]))?;
+        let victim = Victim::new(&site, &n1)?;
+        spare.set_mode(BmcMode::Dead)?;
+        n1.power_cut()?;
+        let stuck = |node: &Value| node["state"] == "condemned" && node["waitingFor"].is_string();
+        site.wait_for_node("n1", "its fence to be stuck", stuck)?;
+        spare.set_mode(BmcMode::Working)?;
+        victim.wait_for_proof("power", &[Cause::PowerCut])?;
+        n1.power_on()?;
+        settle(&site)
     })?;
 
     part(lab, "a BMC lies", || {
