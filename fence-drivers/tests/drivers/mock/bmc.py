@@ -1,14 +1,10 @@
-"""pyghmi's BMC in front of the mock machine. Usage: bmc.py PORT [17].
+"""pyghmi's BMC in front of the mock machine. Usage: bmc.py PORT SUITE.
 
-pyghmi serves only suite 3, but its session code takes any hash. With `17` it is bent into a BMC that serves only that
-suite, as OpenBMC does.
+It serves only the one cipher suite: 3, as old BMCs do, or 17, as OpenBMC does.
 """
 
-import hashlib
-import hmac
 import os
 import sys
-import types
 import urllib.request
 import uuid
 from pathlib import Path
@@ -17,6 +13,8 @@ from pyghmi.ipmi import bmc
 from pyghmi.ipmi.private import serversession
 
 PASSWORD = Path("password").read_text().strip()
+# The authentication and integrity algorithms of each.
+SUITES = {"3": (1, 1), "17": (3, 4)}
 CODES = {"accepted": 0, "busy": 0xC0, "denied": 0xD4, "failed": 0xD5}
 
 
@@ -57,25 +55,9 @@ class Session(serversession.ServerSession):
         super().handle_client_request(request)
 
 
-class Session17(Session):
-    def create_open_session_response(self, request):
-        response = super().create_open_session_response(request)
-        self.currhashlen = 16
-        if (request[12], request[20]) != (3, 4):
-            return response[:1] + b"\x11" + response[2:8]
-        response[16], response[24] = 3, 4
-        return response
-
-    def send_payload(self, payload=(), payload_type=None, *args, **kwargs):
-        if payload_type == 0x15:
-            proof = bytes(self.Rm + self.managedsessionid + self.uuiddata)
-            payload = payload[:8] + hmac.digest(self.sik, proof, "sha256")[:16]
-        super().send_payload(payload, payload_type, *args, **kwargs)
-
-
-if sys.argv[2:] == ["17"]:
-    serversession.hashlib = types.SimpleNamespace(sha1=hashlib.sha256)
-    serversession.ServerSession = Session17
-else:
-    serversession.ServerSession = Session
+algorithms = SUITES[sys.argv[2]]
+serversession.CIPHER_SUITE_MAP = {
+    algorithms: serversession.CIPHER_SUITE_MAP[algorithms]
+}
+serversession.ServerSession = Session
 Bmc({"admin": PASSWORD}, port=int(sys.argv[1]), address="127.0.0.1").listen()
