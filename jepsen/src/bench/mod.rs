@@ -93,6 +93,8 @@ const ALL: &[Benchmark] = &[
         about: "false suspicions among many agents, through changes of leader", ..THOUSAND },
     Benchmark { name: "join", run: scale::join, samples: 20,
         about: "many agents join at once, and then their panel changes", ..THOUSAND },
+    Benchmark { name: "join-all", run: scale::join_all, samples: 20,
+        about: "the same with real connections to every witness", ..THOUSAND },
     Benchmark { name: "storm", run: scale::storm, samples: 20,
         about: "a tenth of many agents hang at once, on instant devices", ..THOUSAND },
     Benchmark { name: "starved", run: starved::run, seconds: 600,

@@ -11,17 +11,17 @@ const LEADER_CHANGE_EVERY: Duration = secs(30);
 /// For the work of joining to end.
 const REST: Duration = secs(2);
 
-/// The swarm connects to one witness and plays the rest, which halves its work. `spare` agents have no seat.
-fn start(bench: &Bench, spare: usize, devices: bool, spec: Value) -> Result<Fleet> {
+/// The swarm connects to `real` witnesses and plays the rest, which costs far less. `spare` agents have no seat.
+fn start(bench: &Bench, real: usize, spare: usize, devices: bool, spec: Value) -> Result<Fleet> {
     let seats = bench.settings.witnesses;
     let (coordinators, agents) = (numbered(&bench.lab, "c", 3)?, numbered(&bench.lab, "w", seats + spare)?);
-    let plan = SwarmPlan { size: bench.settings.size, devices, played: seats - 1 };
+    let plan = SwarmPlan { size: bench.settings.size, devices, played: seats - real };
     Fleet::start(&bench.lab, SitePlan::new(&coordinators, &agents), plan, spec)
 }
 
 /// With no devices, so that the lease is the short one.
 pub fn steady(bench: &Bench) -> Result<()> {
-    let fleet = start(bench, 0, false, json!({}))?;
+    let fleet = start(bench, 1, 0, false, json!({}))?;
     fleet.swarm.boot(bench.settings.size);
     fleet.wait_until_armed(None)?;
     sleep(REST);
@@ -51,10 +51,18 @@ pub fn steady(bench: &Bench) -> Result<()> {
     fleet.check_only_condemned(&[])
 }
 
-/// A cluster is joined once, so the samples are of the panel's change.
 pub fn join(bench: &Bench) -> Result<()> {
+    join_with(bench, 1)
+}
+
+pub fn join_all(bench: &Bench) -> Result<()> {
+    join_with(bench, bench.settings.witnesses)
+}
+
+/// A cluster is joined once, so the samples are of the panel's change.
+fn join_with(bench: &Bench, real: usize) -> Result<()> {
     // The spare agent takes the seat of the witness that stops.
-    let fleet = start(bench, 1, false, json!({}))?;
+    let fleet = start(bench, real, 1, false, json!({}))?;
     bench.begin()?;
     let start = now();
     fleet.swarm.boot(bench.settings.size);
@@ -76,7 +84,7 @@ pub fn join(bench: &Bench) -> Result<()> {
 }
 
 pub fn storm(bench: &Bench) -> Result<()> {
-    let fleet = start(bench, 0, true, json!({"guards": {"maxPerHour": 10_000}}))?;
+    let fleet = start(bench, 1, 0, true, json!({"guards": {"maxPerHour": 10_000}}))?;
     let (size, mut rng, mut epochs) = (bench.settings.size, bench.lab.rng(), Vec::new());
     for sample in 0..bench.settings.samples {
         fleet.swarm.boot(size);
