@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, mpsc},
 };
 
 use futures_util::{Stream, TryStreamExt};
@@ -11,6 +11,7 @@ use openraft::{
     storage::{EntryResponder, RaftStateMachine},
 };
 use picket_proto::v1 as pb;
+use tokio::sync::oneshot;
 
 use super::{
     Machine,
@@ -18,8 +19,11 @@ use super::{
 };
 use crate::store::{DataDir, locked};
 
+type Call = Box<dyn FnOnce(&dyn Machine) + Send>;
+
 pub struct Applier {
-    machine: Arc<dyn Machine>,
+    /// To the machine's own thread. On a pool's, each thread's allocator would come to keep a snapshot's worth of memory.
+    calls: mpsc::Sender<Call>,
     /// Where the machine stands.
     applied: SnapshotMeta,
     snapshots: Arc<Snapshots>,
@@ -44,7 +48,10 @@ impl Applier {
         stored: Option<pb::StoredSnapshot>,
     ) -> io::Result<Self> {
         let snapshots = Arc::new(Snapshots { data, saving: Default::default(), latest: Mutex::default() });
-        let mut applier = Self { machine, applied: SnapshotMeta::default(), snapshots };
+        let (calls, queue) = mpsc::channel::<Call>();
+        let work = move || queue.into_iter().for_each(|call| call(&*machine));
+        std::thread::Builder::new().name("picket-apply".into()).spawn(work)?;
+        let mut applier = Self { calls, applied: SnapshotMeta::default(), snapshots };
         if let Some(stored) = stored {
             let snapshot = Snapshot { meta: codec::read_meta(stored.meta)?, snapshot: Arc::new(stored.state) };
             applier.restore(snapshot.clone()).await?;
@@ -58,8 +65,9 @@ impl Applier {
         &self,
         call: impl FnOnce(&dyn Machine) -> anyhow::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let machine = self.machine.clone();
-        let outcome = tokio::task::spawn_blocking(move || call(&*machine)).await?;
+        let (done, outcome) = oneshot::channel();
+        self.calls.send(Box::new(move |machine| drop(done.send(call(machine))))).ok();
+        let outcome = outcome.await.map_err(|_| io::Error::other("the state machine panicked"))?;
         outcome.map_err(|error| io::Error::other(format!("{error:#}")))
     }
 
