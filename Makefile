@@ -52,6 +52,7 @@ jepsen: setup release
 
 # `make bench ONLY="hang lease"` runs those, and keeps the other results.
 bench: setup release
+	.ci/setup-guests
 	$(AS_ROOT) $(TARGET)/release/picket-jepsen bench run --out $(TARGET)/bench $(ONLY)
 	$(TARGET)/release/picket-jepsen bench report $(TARGET)/bench
 

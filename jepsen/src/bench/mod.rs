@@ -29,7 +29,7 @@ pub use self::command::Command;
 use self::outcome::Figures;
 use crate::{
     lab::{LOGS, Lab, lock},
-    scenarios::needs::{BMC, CONTROL_PLANE, KUBELETS},
+    scenarios::needs::{BMC, CONTROL_PLANE, GUESTS, KUBELETS},
     time::{secs, wait_within},
 };
 
@@ -97,8 +97,8 @@ const ALL: &[Benchmark] = &[
         about: "the same with real connections to every witness", ..THOUSAND },
     Benchmark { name: "storm", run: scale::storm, samples: 20,
         about: "a tenth of many agents hang at once, on instant devices", ..THOUSAND },
-    Benchmark { name: "starved", run: starved::run, seconds: 600,
-        about: "an armed agent on a host with its CPU and memory exhausted", ..PLAIN },
+    Benchmark { name: "starved", run: starved::run, seconds: 600, needs: &[GUESTS],
+        about: "an armed agent in a guest with its CPU and memory exhausted", ..PLAIN },
     Benchmark { name: "churn", run: churn::run, size: (10_000, "fences"),
         about: "a coordinator's memory, data directory and restart time over many fences", ..PLAIN },
     Benchmark { name: "failover", run: failover::picket,

@@ -1,14 +1,15 @@
-//! An armed agent on a host that is out of CPU and memory. The load is held to that host's cgroup, and ends by itself.
+//! An armed agent on a machine that is out of CPU and memory. The machine is a guest, since a cgroup would not do: one
+//! that is past its quota stands still, real-time threads and all, and a container may deny the agent its protections.
 
 use std::thread::sleep;
 
 use super::{Bench, stage::numbered, timeline::check_only_condemned, usage::number};
-use crate::{metrics::scrape, prelude::*};
+use crate::{
+    metrics::scrape,
+    prelude::*,
+    qemu::{Drive, Guest, I6300ESB, Machine, Tree},
+};
 
-/// A cgroup pays for kernel time past its quota by standing still, as no machine does. Under a quarter of a core, one
-/// slow OOM kill stops the whole host for seconds.
-const CPU_PERCENT: u64 = 100;
-const MEMORY_MIB: u64 = 128;
 const SPINNERS: usize = 8;
 const EATERS: usize = 2;
 const METRICS_PORT: u16 = 9421;
@@ -16,43 +17,58 @@ const METRICS_PORT: u16 = 9421;
 const LEASE_SECONDS: f64 = 5.0;
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let (coordinators, nodes) = (numbered(&bench.lab, "c", 3)?, numbered(&bench.lab, "n", 3)?);
-    let host = &nodes[0];
-    host.delegate_cgroups()?;
-    let agent = Box::new(|host: &Host, service: Service| {
-        service.args(["--metrics-listen".into(), format!("{}:{METRICS_PORT}", host.ip())])
-    });
-    let site = Site::start(&bench.lab, SitePlan { agent, ..SitePlan::new(&coordinators, &nodes) })?;
-    site.wait_until_settled(&nodes)?;
-    ensure!(site.node(host.name())?["watchdog"] == "lease", "{host} is not armed");
-    host.limit(CPU_PERCENT, MEMORY_MIB << 20)?;
+    let (coordinators, others) = (numbered(&bench.lab, "c", 3)?, numbered(&bench.lab, "n", 2)?);
+    let site = Site::start(&bench.lab, SitePlan::new(&coordinators, &others))?;
+    // Left to itself, a virtual machine is not armed.
+    site.apply(&json!({"defaults": {"watchdog": "lease"}}))?;
+    let mut guest = Guest::new(&bench.lab, "guest")?;
+    let host = guest.host().clone();
+    site.add_agent(&host)?;
+    guest.power_on(&machine(&host)?)?;
+    let listen = format!("{}:{METRICS_PORT}", host.ip());
+    guest.sh(&format!("/disk/bin/picket-agent --bundle /bundle --metrics-listen {listen} >/dev/console 2>&1 &"))?;
+    site.wait_for_node(host.name(), "a lease", |node| node["watchdog"] == "lease" && node["settled"] == true)?;
     bench.begin()?;
 
-    let (mut lease, before) = look(host)?;
-    let end = now() + bench.duration().as_secs_f64();
-    // `tail` keeps its one endless line in memory, until the host's OOM killer ends it.
-    let eat = format!("head -c {}M /dev/zero | tail >/dev/null", 2 * MEMORY_MIB);
-    let loads = std::iter::repeat_n(":", SPINNERS).chain(std::iter::repeat_n(eat.as_str(), EATERS));
-    for (number, work) in loads.enumerate() {
-        let (seconds, script) = (bench.settings.seconds.to_string(), format!("while :; do {work}; done"));
-        host.spawn(Service::new(&format!("load-{number}"), ["timeout", &seconds, "sh", "-c", &script]))?;
-    }
+    let ((mut lease, before), idle) = (look(&host)?, idle_seconds(&mut guest)?);
+    let (seconds, end) = (bench.settings.seconds, now() + bench.duration().as_secs_f64());
+    // `tail` keeps its one endless line in memory, until the OOM killer ends it.
+    let loads = std::iter::repeat_n(":", SPINNERS).chain(std::iter::repeat_n("tail /dev/zero", EATERS));
+    let loads = loads.map(|work| format!("timeout {seconds} sh -c 'while :; do {work}; done' >/dev/null 2>&1 &\n"));
+    guest.sh(&loads.collect::<String>())?;
     // An upper bound: a look that is slow to come back counts as if the lease had not been renewed meanwhile.
     let (mut lapses, mut oldest) = (before, 0.0);
     while now() < end {
         sleep(millis(250));
-        let next = look(host);
-        bench.lab.journal().check_unharmed([host])?;
+        let next = look(&host);
+        guest.check_running()?;
         oldest = f64::max(oldest, LEASE_SECONDS - (lease - now()));
         (lease, lapses) = next?;
     }
-    let (throttled, killed) = host.limits_hit()?;
-    ensure!(throttled > 0 && killed > 0, "the load did not exhaust {host}: {throttled} throttles, {killed} OOM kills");
+    let idle = idle_seconds(&mut guest)? - idle;
+    let killed: f64 = guest.sh("sed -n 's/^oom_kill //p' /proc/vmstat")?.parse()?;
+    let exhausted = idle < 0.05 * seconds as f64 && killed > 0.0;
+    ensure!(exhausted, "the load did not exhaust {host}: {idle:.1} s idle, {killed} OOM kills");
     bench.record("lapses", lapses - before);
     bench.record("lease used", oldest);
-    bench.record("oom kills", killed as f64);
+    bench.record("oom kills", killed);
     check_only_condemned(&site.events()?, &[])?;
     bench.lab.journal().check_unharmed(&bench.lab.all_hosts())
+}
+
+/// The agent runs from a disk, so that the kernel can page out whatever it has not locked.
+fn machine(host: &Host) -> Result<Machine> {
+    let (memory, disk) = (Tree::initramfs(I6300ESB.modules)?, Tree::empty("disk")?);
+    // For its libraries.
+    memory.add_picket("picket-agent")?;
+    memory.copy(&Site::bundle(host.name()), "/bundle")?;
+    disk.add_picket("picket-agent")?;
+    let disk = Some(Drive::Data(disk.into_ext4("128M")?));
+    Ok(Machine { initramfs: memory.into_cpio()?, board: I6300ESB, disk, qemu: "", kernel: "mem=256M" })
+}
+
+fn idle_seconds(guest: &mut Guest) -> Result<f64> {
+    Ok(guest.sh("cut -d' ' -f2 /proc/uptime")?.parse()?)
 }
 
 /// A time until which the agent's lease lasts at least, and how many have lapsed.

@@ -117,39 +117,6 @@ impl Cgroup {
         wait_within(limit, "a freeze", || Ok(self.says("frozen 1").then_some(()))).is_ok()
     }
 
-    /// Holds it to a share of one core and to `memory` bytes, with no swap. It must have its controllers.
-    pub fn limit(&self, cpu_percent: u64, memory: u64) -> Result<()> {
-        let quota = cpu_percent * 1000;
-        let set = |file: &str, value: String| fs::write(self.control(file)?, value).context(file.to_owned());
-        if self.twins.is_empty() {
-            set("cpu.max", format!("{quota} 100000"))?;
-            set("memory.max", memory.to_string())?;
-            // A kernel without swap has no such file.
-            self.control("memory.swap.max").map_or(Ok(()), |_| set("memory.swap.max", "0".into()))
-        } else {
-            set("cpu.cfs_quota_us", quota.to_string())?;
-            set("memory.swappiness", "0".into())?;
-            set("memory.limit_in_bytes", memory.to_string())
-        }
-    }
-
-    /// How often it was throttled, and how many processes the OOM killer ended in it.
-    pub fn limits_hit(&self) -> Result<(u64, u64)> {
-        let count = |file: &str, key: &str| -> Result<u64> {
-            let text = fs::read_to_string(self.control(file)?)?;
-            let found = text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
-            found.with_context(|| format!("{file} has no {key}"))
-        };
-        let memory = if self.twins.is_empty() { "memory.events" } else { "memory.oom_control" };
-        Ok((count("cpu.stat", "nr_throttled ")?, count(memory, "oom_kill ")?))
-    }
-
-    /// A controller's file, in whichever hierarchy has that controller.
-    fn control(&self, file: &str) -> Result<PathBuf> {
-        let found = self.twins.iter().chain([&self.path]).map(|path| path.join(file)).find(|path| path.exists());
-        found.with_context(|| format!("no cgroup has {file}; call `delegate_cgroups` before the host boots"))
-    }
-
     pub fn kill(&self) -> Result<()> {
         fs::write(self.path.join("cgroup.kill"), "1").context("cannot end a cgroup; the lab needs Linux 5.14 or later")
     }

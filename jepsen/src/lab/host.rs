@@ -178,20 +178,6 @@ impl Host {
         self.set_hung(false)
     }
 
-    /// Holds this boot to a share of one core and to `memory` bytes. It needs [`Host::delegate_cgroups`].
-    pub fn limit(&self, cpu_percent: u64, memory: u64) -> Result<()> {
-        self.cgroup()?.limit(cpu_percent, memory)
-    }
-
-    /// How often this boot was throttled, and how many of its processes were killed for memory.
-    pub fn limits_hit(&self) -> Result<(u64, u64)> {
-        self.cgroup()?.limits_hit()
-    }
-
-    fn cgroup(&self) -> Result<Cgroup> {
-        self.state().boot.as_ref().map(|boot| boot.cgroup.clone()).with_context(|| format!("{self} has not booted"))
-    }
-
     /// Lets [`Host::step_clock`] work on the programs that start from now on, by preloading libfaketime.
     pub fn use_fake_clock(&self) -> Result<()> {
         let folders =
