@@ -1,6 +1,10 @@
 //! Turns whatever results there are into Markdown, for the terminal or for the manual's page.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -43,10 +47,21 @@ fn splice(page: &str, results: &str) -> Option<String> {
     Some(format!("{before}{BEGIN}\n\n{results}\n{END}{}", rest.split_once(END)?.1))
 }
 
+/// When and where the results were measured. Where that differs among them, it says which are which.
+fn origins(outcomes: &[Outcome]) -> String {
+    let mut origins = BTreeMap::<_, Vec<_>>::new();
+    for it in outcomes {
+        origins.entry((&it.date, &it.machine)).or_default().push(format!("`{}`", it.settings.name));
+    }
+    let sentences = origins.iter().map(|((date, machine), names)| {
+        let which = if origins.len() > 1 { format!(": {}", names.join(", ")) } else { String::new() };
+        format!("Measured on {date}, on {machine}{which}.\n\n")
+    });
+    sentences.collect()
+}
+
 fn markdown(outcomes: &[Outcome]) -> String {
-    let settings: BTreeSet<_> =
-        outcomes.iter().map(|it| format!("Measured on {}, on {}.\n\n", it.date, it.machine)).collect();
-    let mut parts = vec![settings.into_iter().collect::<String>()];
+    let mut parts = vec![origins(outcomes)];
     let groups = outcomes.iter().filter(|it| !it.beside.is_empty());
     let groups = groups.map(|it| it.beside.iter().chain([&it.settings.name]).map(|name| format!("`{name}`")).collect());
     for group in groups.collect::<BTreeSet<BTreeSet<_>>>() {
@@ -152,6 +167,14 @@ mod tests {
         assert!(row(lesser.clone(), "| 100 of").ends_with(notes));
         let failed = row(Outcome { error: Some("no".into()), ..lesser }, "| 100 of");
         assert!(failed.ends_with("| | | | 8.00 s | **the run failed** |"), "{failed}");
+    }
+
+    #[test]
+    fn results_from_several_machines_say_which_ran_where() {
+        let (here, other) = (outcome("hang", "gone", &[5.0]), outcome("lease", "gone", &[15.0]));
+        assert_eq!(origins(&[here.clone(), other.clone()]), "Measured on 2026-01-01, on an abacus.\n\n");
+        let mixed = origins(&[here, Outcome { machine: "a slide rule".into(), ..other }]);
+        assert!(mixed.contains("on an abacus: `hang`.") && mixed.contains("on a slide rule: `lease`."), "{mixed}");
     }
 
     #[test]
