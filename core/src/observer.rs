@@ -112,9 +112,16 @@ impl Observer {
     pub fn tick(&mut self, state: &State, now: Instant) {
         let (timing, gap) = (&state.spec.timing, now.since(self.last_tick));
         self.last_tick = now;
-        if gap > Self::stall(timing) {
+        let stalled = gap > Self::stall(timing);
+        if stalled {
             self.awake_since = now;
-        } else if !self.mass_silence {
+        }
+        if stalled || self.mass_silence {
+            // The clock stood still after all, so what was heard since the last tick was stamped too late.
+            let heard = self.heard.values_mut().map(|it| &mut it.counted_at);
+            let claimed = self.claimants.values_mut().flatten().map(|it| &mut it.counted_at);
+            heard.chain(claimed).for_each(|stamp| *stamp = self.counted.min(*stamp));
+        } else {
             self.counted += gap;
         }
 
@@ -163,10 +170,16 @@ impl Observer {
         });
     }
 
+    /// The counted clock between two ticks. With the last tick's reading, time from before a heartbeat would be silence.
+    fn counted_at(&self, now: Instant) -> Duration {
+        self.counted + now.since(self.last_tick)
+    }
+
     /// `echo` is a stamp of this process. `report` comes with the time at which it was sent.
     pub fn hear(&mut self, epoch: Epoch, echo: Option<Instant>, report: Option<(Instant, Report)>, now: Instant) {
-        let heard = self.heard.entry(epoch).or_insert_with(|| Heard::never(now, self.counted));
-        (heard.at, heard.counted_at, heard.ever, heard.echo) = (now, self.counted, true, heard.echo.max(echo));
+        let counted_at = self.counted_at(now);
+        let heard = self.heard.entry(epoch).or_insert_with(|| Heard::never(now, counted_at));
+        (heard.at, heard.counted_at, heard.ever, heard.echo) = (now, counted_at, true, heard.echo.max(echo));
         if report.as_ref().map(|(sent, _)| sent) >= heard.report.as_ref().map(|(sent, _)| sent) {
             heard.report = report;
         }
@@ -186,11 +199,12 @@ impl Observer {
         report: Report,
         now: Instant,
     ) {
+        let counted_at = self.counted_at(now);
         let claimants = self.claimants.entry(name.clone()).or_default();
         claimants.retain(|other| other.claim.nonce != claim.nonce);
         // An agent that keeps losing its memory must not fill this.
         claimants.drain(..claimants.len().saturating_sub(3));
-        claimants.push(Claimant { claim, at: now, counted_at: self.counted, echo, report, moving });
+        claimants.push(Claimant { claim, at: now, counted_at, echo, report, moving });
     }
 
     pub fn heard(&self, epoch: Epoch) -> Option<&Heard> {

@@ -147,6 +147,20 @@ fn the_last_node_to_return_from_an_outage_of_the_network_is_not_condemned() {
 }
 
 #[test]
+fn a_node_last_heard_just_before_a_late_tick_gets_all_of_its_silence() {
+    let mut log = Log::with("timing: {silence: 3s}", &["a", "b", "c"]);
+    log.commit(Command::Members(vec![member(1, "c1")])).unwrap();
+    let mut office = Office::new(log);
+    office.lead(2000, &["a", "b", "c"]);
+    office.now = office.now + Duration::from_millis(400);
+    office.hear("a", None);
+    office.lead(2950, &["b", "c"]);
+    assert_eq!(office.log.it("a").phase, Phase::Admitted);
+    office.lead(100, &["b", "c"]);
+    assert_eq!(office.log.it("a").phase, Phase::Condemned);
+}
+
+#[test]
 fn an_agent_that_is_stopping_is_not_given_a_free_name() {
     let mut log = Log::with("", &["a"]);
     log.change("a", Change::Stop).unwrap();

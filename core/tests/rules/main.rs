@@ -7,4 +7,5 @@ mod guards;
 mod leading;
 mod names;
 mod restoring;
+mod silence;
 mod transcript;
