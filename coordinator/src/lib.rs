@@ -5,6 +5,7 @@ pub mod backup;
 mod certificates;
 pub mod engine;
 mod grantor;
+mod heap;
 pub mod kubernetes;
 mod listen;
 mod metrics;
