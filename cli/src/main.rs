@@ -4,6 +4,7 @@ mod authority;
 mod cluster;
 mod commands;
 mod demo;
+mod heap;
 mod input;
 mod ui;
 

@@ -5,7 +5,6 @@ pub mod backup;
 mod certificates;
 pub mod engine;
 mod grantor;
-mod heap;
 pub mod kubernetes;
 mod listen;
 mod metrics;

@@ -55,7 +55,6 @@ pub struct Args {
 
 /// Runs until SIGTERM or SIGINT.
 pub fn run(args: Args) -> Result<()> {
-    crate::heap::return_large_blocks();
     // Each agent holds a connection for each of this coordinator's addresses.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();

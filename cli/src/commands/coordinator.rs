@@ -3,7 +3,7 @@
 use picket_agent::LogFormat;
 use tracing_subscriber::filter::Targets;
 
-use crate::ui::Ui;
+use crate::{heap, ui::Ui};
 
 /// Run a coordinator
 ///
@@ -24,6 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, _: &Ui) -> anyhow::Result<()> {
+    heap::return_large_blocks();
     // Libraries stay silent at every level: the cloud SDKs and HTTP clients log credentials when asked for detail.
     let named = args.log.iter().filter(|(target, _)| target.starts_with("picket"));
     let filter =

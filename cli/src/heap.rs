@@ -1,4 +1,4 @@
-//! The allocator's setting. All of the coordinator's `unsafe` is here.
+//! The allocator's setting. All of this program's own `unsafe` is here.
 #![allow(unsafe_code)]
 
 /// Has large blocks go back to the system when they are freed. Call it before any thread starts.
