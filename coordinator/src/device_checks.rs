@@ -133,6 +133,9 @@ impl DeviceChecks {
         let (mut health, power, mut detail) =
             match self.engine.drivers().read(&level, &identity, Purpose::Routine, deadline).await {
                 Err(error) => (Health::Unreachable, None, Some(error.cause)),
+                Ok(reading) if reading.power == Power::Gone => {
+                    (Health::Unreachable, Some(Power::Gone), Some("the cloud has no such instance".into()))
+                }
                 Ok(reading) => match reading.belonging {
                     Belonging::Matches => (Health::Verified, Some(reading.power), None),
                     Belonging::Unknown => (Health::Answers, Some(reading.power), None),
@@ -141,14 +144,13 @@ impl DeviceChecks {
             };
         // An outlet has no identity, but one that is off cannot be what feeds a machine that is running.
         let ran_after = |me: &Coordinator, at| basis.1.and_then(|epoch| me.observer().heard(epoch)?.echo) > Some(at);
-        if health < Health::Unreachable
-            && power == Some(Power::Off)
+        if (health < Health::Unreachable && power == Some(Power::Off) || power == Some(Power::Gone))
             && let Some(epoch) = basis.1
         {
             self.engine.doubt(epoch, level.id());
             let (read, heartbeat) = (clock::now(), self.engine.read(|me, _| me.state.spec.timing.heartbeat));
             tokio::time::sleep(heartbeat * 3).await;
-            if self.engine.read(|me, _| ran_after(me, read)) {
+            if power == Some(Power::Off) && self.engine.read(|me, _| ran_after(me, read)) {
                 (health, detail) = (Health::Mismatch, Some("it reads off while the node's agent is running".into()));
             }
         }

@@ -9,6 +9,8 @@ use crate::firmware;
 pub enum Power {
     On,
     Off,
+    /// The cloud says with authority that it has no instance of this name. That proves something only of one that it had.
+    Gone,
     /// Transitional, paused, suspended, hibernated, mixed or unknown, in the device's words. Never a proof.
     Other(String),
 }

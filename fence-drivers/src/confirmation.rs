@@ -66,7 +66,7 @@ impl<'a> Confirmation<'a> {
         self.seen = match (power, self.seen) {
             (Power::On | Power::Other(_), Seen::Commanded) => Seen::Commanded,
             (Power::On, _) => Seen::On,
-            (Power::Other(_), _) => Seen::Nothing,
+            (Power::Other(_) | Power::Gone, _) => Seen::Nothing,
             (Power::Off, Seen::Commanded) => Seen::Off { due: recovered },
             (Power::Off, Seen::Nothing | Seen::On) => Seen::Off { due: recovered.max(returned + self.pause) },
             (Power::Off, Seen::Off { due }) if asked < due => Seen::Off { due },

@@ -72,8 +72,10 @@ pub enum Kind {
     Refused,
     /// The device refused the username or password, and may lock the account if they are tried again.
     BadLogin,
-    /// There is no such instance or system.
+    /// No such instance or system was found, perhaps because it was looked for in the wrong place.
     Missing,
+    /// The cloud knows the project or group, lets Picket read it, and has no instance of this name there.
+    Gone,
 }
 
 impl Fault {

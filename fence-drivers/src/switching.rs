@@ -77,14 +77,14 @@ impl<'a> Target<'a> {
             };
             failures += 1;
             let retry = match fault.kind {
-                Kind::Missing if call.goal == Some(Switch::Replace) => {
-                    let gone = Power::Other("gone".into());
-                    return Ok(Observation { replaced: true, ..Observation::new(gone, Identity::default()) });
+                Kind::Missing | Kind::Gone if call.goal == Some(Switch::Replace) => {
+                    return Ok(Observation { replaced: true, ..Observation::new(Power::Gone, Identity::default()) });
                 }
+                Kind::Gone if call.goal.is_none() => return Ok(Observation::new(Power::Gone, Identity::default())),
                 _ if call.purpose == Purpose::Routine => None,
                 Kind::Busy(wait) => Some(wait),
                 Kind::Unreachable if patient || failures < ATTEMPTS => Some(Duration::ZERO),
-                Kind::Unreachable | Kind::Refused | Kind::BadLogin | Kind::Missing => None,
+                Kind::Unreachable | Kind::Refused | Kind::BadLogin | Kind::Missing | Kind::Gone => None,
             };
             match retry {
                 Some(wait) if self.wait(wait, call).await => tracing::debug!(device = self.key, %fault, "trying again"),
@@ -135,6 +135,7 @@ fn words(power: &Power) -> &str {
     match power {
         Power::On => "on",
         Power::Off => "off",
+        Power::Gone => "gone",
         Power::Other(words) => words,
     }
 }

@@ -111,6 +111,9 @@ async fn attempt(drivers: &Drivers, level: &Level, action: Action) -> Result<&'s
         Action::Status => match drivers.read(level, &anyone, Purpose::Routine, deadline).await?.power {
             Power::On => Ok("on"),
             Power::Off => Ok("off"),
+            Power::Gone => {
+                Err(PowerError { cause: format!("{level}: the cloud has no such instance"), may_land: false })
+            }
             Power::Other(state) => {
                 Err(PowerError { cause: format!("{level} is neither on nor off: {state}"), may_land: false })
             }

@@ -84,7 +84,9 @@ impl Leader {
             // While an "on" may land no operator can confirm, so one that keeps failing must leave gaps.
             let blocks = switch == Switch::On && node.command_may_land(view.clock);
             let gap = if blocks { levels[level].timeout() * 4 } else { Duration::ZERO };
-            let pause = backoff(round, view.timing.heartbeat, gap.max(Duration::from_secs(15)));
+            // A retired node's instance has most likely been deleted, and will never start.
+            let longest = Duration::from_secs(if node.is_retired() { 3600 } else { 15 });
+            let pause = backoff(round, view.timing.heartbeat, gap.max(longest));
             attempts.due = if level == 0 { at + pause } else { at };
         }
         // Commands that keep failing must not keep out the boot that would settle the matter.

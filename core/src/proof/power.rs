@@ -1,7 +1,8 @@
 //! The power proof: a level that is trusted read off, and the machine's heartbeats have stopped.
 //!
 //! A level is bound to the instance that it was seen on with. A cloud gives a name to one instance at a time, so once
-//! another has it the first has gone, and that counts as reading off.
+//! another has it the first has gone, and that counts as reading off. So does the cloud's word that no instance has
+//! the name any more.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -11,7 +12,7 @@ use super::{Proof, Unproved};
 use crate::{
     hearing::{self, LastHeard},
     mutant::Mutant,
-    power::{Belonging, Identifier, Identity, Instance, Reading},
+    power::{Belonging, Identifier, Identity, Instance, Power, Reading},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,14 +113,22 @@ impl Binding {
         self.cloud_instances.is_some()
     }
 
+    /// A reading of the instance that the level is bound to.
+    fn of_instance(&self, power: Power) -> Reading {
+        let belonging = if self.matches { Belonging::Matches } else { Belonging::Unknown };
+        Reading { power, belonging, identifiers: self.instance.0.clone() }
+    }
+
     pub fn apply(&self, reading: Reading) -> BoundReading {
+        // With no successor nothing runs under the name, just as if the instance were off.
+        if reading.power == Power::Gone && self.can_tell_successor() {
+            return BoundReading { reading: self.of_instance(Power::Off), gone: false };
+        }
         if !self.instance.is_not(&reading.belonging, &reading.identifiers) {
             return BoundReading { reading, gone: false };
         }
         if self.cloud_instances == Some(reading.identifiers.len()) {
-            let belonging = if self.matches { Belonging::Matches } else { Belonging::Unknown };
-            let identifiers = self.instance.0.clone();
-            return BoundReading { reading: Reading { belonging, identifiers, ..reading }, gone: true };
+            return BoundReading { reading: self.of_instance(reading.power), gone: true };
         }
         // A BMC's address can pass to another machine while the first runs on.
         let belonging = match reading.belonging {

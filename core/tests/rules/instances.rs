@@ -1,7 +1,7 @@
 //! A machine that its group makes anew under the old name.
 
 use picket_core::{
-    power::Switch,
+    power::{Power, Switch},
     rules::{Change, Refusal},
     state::Phase,
 };
@@ -104,4 +104,17 @@ fn only_a_cloud_proves_a_node_that_is_not_condemned() {
     let mut log = Log::with(WITH_BMC, &["a"]);
     let level = log.see_on("a", true);
     assert_eq!(log.change("a", Change::ProvePower(read_off(&level))), Err(Refusal::NotCondemned));
+}
+
+#[test]
+fn an_instance_that_its_cloud_no_longer_has_is_proved_only_if_it_was_seen_on() {
+    for (was_seen_on, phase) in [(true, Phase::Released), (false, Phase::Condemned)] {
+        let mut site = Site::new(IN_A_CLOUD, Office::with_kubernetes);
+        site.power = if was_seen_on { Power::On } else { Power::Gone };
+        site.pass(3);
+        (site.runs, site.power) = (false, Power::Gone);
+        site.pass(60);
+        assert_eq!(site.office.log.current("a").phase(), phase);
+        assert!(site.commands.iter().all(|(switch, ..)| *switch == Switch::Replace));
+    }
 }

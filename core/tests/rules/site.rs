@@ -32,6 +32,7 @@ pub struct Site {
     pub verified: bool,
     /// Whether the admitted boot heartbeats.
     pub runs: bool,
+    pub stopping: bool,
     pub claim: Option<Claim>,
     /// The commands that reached a machine, each with its level and that machine's id.
     pub commands: Vec<(Switch, usize, u32)>,
@@ -48,6 +49,7 @@ impl Site {
             instance: 1,
             verified: false,
             runs: true,
+            stopping: false,
             claim: None,
             commands: Vec::new(),
         }
@@ -91,13 +93,20 @@ impl Site {
     fn heartbeat(&mut self) {
         let (now, Incarnation { epoch, nonce, .. }) = (self.office.now, self.office.log.current("a"));
         let admission = self.runs.then_some(Admission { cluster: CLUSTER, epoch: *epoch, nonce: *nonce });
-        let report = Some(Report { heartbeat: self.office.log.state.spec.timing.heartbeat, ..Report::default() });
+        let report = Some(Report {
+            heartbeat: self.office.log.state.spec.timing.heartbeat,
+            stopping: self.stopping,
+            ..Report::default()
+        });
         let echo = Some(Stamp { run: Nonce(1), at: now });
         let heartbeat = Heartbeat { sent: now, admission, claim: self.claim.clone(), echo, report };
         self.office.me.heartbeat(&name("a"), heartbeat, now);
     }
 
     fn reading(&self) -> Reading {
+        if self.power == Power::Gone {
+            return Reading { power: Power::Gone, belonging: Belonging::Unknown, identifiers: [].into() };
+        }
         let belonging = match (self.verified, self.instance) {
             (false, _) => Belonging::Unknown,
             (true, 1) => Belonging::Matches,

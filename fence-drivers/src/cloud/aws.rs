@@ -26,6 +26,8 @@ type Service = (&'static str, &'static str);
 const EC2: Service = ("ec2", "2016-11-15");
 const AUTO_SCALING: Service = ("autoscaling", "2011-01-01");
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
+/// The code and the first words of EC2's refusal.
+const CANNOT_STOP_SPOT: &str = "UnsupportedOperation You can't stop the Spot Instance";
 /// Credentials from the SDK's sources are fetched again this long before they expire or, if they never do, this often.
 const REFRESH: Duration = Duration::from_secs(300);
 
@@ -37,6 +39,7 @@ pub struct Instance<'a> {
     region: String,
     id: String,
     from_file: Option<Credentials>,
+    is_spot: bool,
     api: Api<'a>,
 }
 
@@ -74,6 +77,7 @@ fn explain(reply: &Reply, call: &Call<'_>) -> Fault {
         "RequestLimitExceeded" | "Throttling" | "ThrottlingException" => Kind::Busy(reply.retry_after()),
         // The instance is between two states.
         "IncorrectInstanceState" | "IncorrectState" => Kind::Unreachable,
+        // Another account's credentials get this too. An instance that has gone reads `terminated` for about an hour.
         "InvalidInstanceID.NotFound" => Kind::Missing,
         _ => fault.kind,
     };
@@ -91,7 +95,7 @@ impl<'a> Instance<'a> {
             })?);
         }
         let (region, id) = (part(&spec.region), part(&spec.instance_id));
-        Ok(Self { spec, id, from_file, api: Api::new(clouds, format!("aws {region}"), call), region })
+        Ok(Self { spec, id, from_file, is_spot: false, api: Api::new(clouds, format!("aws {region}"), call), region })
     }
 
     async fn credentials(&self) -> Result<Credentials, Fault> {
@@ -149,6 +153,17 @@ impl<'a> Instance<'a> {
         reply
     }
 
+    /// A Spot instance of a one-time request or a fleet cannot be stopped. Its only way to be off is the one that EC2
+    /// may take at any time.
+    async fn stop(&mut self, arguments: &str) -> Result<(), Fault> {
+        match self.send(EC2, "StopInstances", arguments).await {
+            Err(fault) if self.is_spot && fault.cause.contains(CANNOT_STOP_SPOT) => {
+                self.send(EC2, "TerminateInstances", arguments).await.map(drop)
+            }
+            result => result.map(drop),
+        }
+    }
+
     fn marks_unhealthy(&self) -> bool {
         self.api.call.goal == Some(Switch::Replace) && self.spec.replace_by == Some(ReplaceBy::MarkUnhealthy)
     }
@@ -186,6 +201,10 @@ impl Driver for Instance<'_> {
             other => Power::Other(self.api.call.quote(other)),
         };
         let ending = matches!(state, "terminated" | "shutting-down");
+        if ending && self.api.call.goal == Some(Switch::On) {
+            return Err(Fault::refused("the instance is terminated, and cannot be started"));
+        }
+        self.is_spot = text(instance, &["instanceLifecycle"]) == Some("spot");
         let replaced = if self.marks_unhealthy() { ending || self.is_marked().await? } else { state == "terminated" };
         let identity = Identity { instance_id: Some(self.id.clone()), ..Identity::default() };
         Ok(Observation { power, identity, replaced })
@@ -196,7 +215,7 @@ impl Driver for Instance<'_> {
         let hard = format!("InstanceId.1={id}&Force=true&SkipOsShutdown=true");
         let (service, action, arguments) = match switch {
             Switch::On => (EC2, "StartInstances", format!("InstanceId.1={id}")),
-            Switch::Off => (EC2, "StopInstances", hard),
+            Switch::Off => return self.stop(&hard).await,
             Switch::Replace if self.marks_unhealthy() => {
                 let arguments = format!("InstanceId={id}&HealthStatus=Unhealthy&ShouldRespectGracePeriod=false");
                 (AUTO_SCALING, "SetInstanceHealth", arguments)

@@ -38,8 +38,9 @@ fn explain(reply: &Reply, call: &Call<'_>) -> Fault {
     let json = reply.json().unwrap_or_default();
     let [code, message] = ["code", "message"].map(|key| json["error"][key].as_str().unwrap_or_default());
     let fault = reply.fault(&format!("{code} {message}"), call);
-    let missing = reply.status == 404 && matches!(code, "ResourceNotFound" | "NotFound");
-    Fault { kind: if missing { Kind::Missing } else { fault.kind }, ..fault }
+    // A wrong subscription, group or scale set has a code of its own, and a lost permission gets 403.
+    let gone = reply.status == 404 && matches!(code, "ResourceNotFound" | "NotFound");
+    Fault { kind: if gone { Kind::Gone } else { fault.kind }, ..fault }
 }
 
 fn variable(name: &str) -> Option<String> {

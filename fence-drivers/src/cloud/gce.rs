@@ -35,7 +35,8 @@ fn explain(reply: &Reply, call: &Call<'_>) -> Fault {
         // Compute Engine throttles with 403.
         Some("rateLimitExceeded" | "userRateLimitExceeded") => Kind::Busy(reply.retry_after()),
         Some("resourceNotReady") => Kind::Unreachable,
-        Some("notFound") if message.contains("/instances/") => Kind::Missing,
+        // Of a wrong project or zone, the message names only that.
+        Some("notFound") if reply.status == 404 && message.contains("/instances/") => Kind::Gone,
         _ => fault.kind,
     };
     Fault { kind, ..fault }

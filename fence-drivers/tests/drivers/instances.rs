@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use picket_core::power::{Instance, Switch, SwitchError};
+use picket_core::power::{Instance, Power, Switch, SwitchError};
+use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
@@ -70,5 +71,47 @@ fn an_off_that_was_accepted_is_repeated_only_once() {
         let failure = result.unwrap_err();
         assert_eq!((failure.accepted, failure.error.may_land), (2, true));
         assert_eq!(mock.machine().commands, [Switch::Off; 2]);
+    });
+}
+
+#[test]
+fn an_instance_is_gone_only_where_its_cloud_knows_the_place_and_not_the_name() {
+    isolated(&[], &[TRUST], async |rig| {
+        let mock = Mock::start(&rig).await;
+        mock.credentials(&rig, Kind::Gce, true);
+        mock.reset(Phase::Gone, Behaviour::Normal);
+        for kind in [Kind::Gce, Kind::Azure] {
+            assert_eq!(rig.power(&kind.level(PORT)).await, Power::Gone);
+        }
+        assert_fails(rig.read(&Kind::Aws.level(PORT)).await, "NotFound", false);
+        for (kind, code, message) in [
+            (Kind::Gce, "notFound", "The resource 'projects/p' was not found"),
+            (Kind::Azure, "ResourceGroupNotFound", "Resource group 'g' could not be found"),
+            (Kind::Azure, "SubscriptionNotFound", "The subscription 's' could not be found"),
+        ] {
+            mock.machine().quirks = json!({"notFound": [code, message]});
+            assert_fails(rig.read(&kind.level(PORT)).await, message, false);
+        }
+    });
+}
+
+#[test]
+fn only_a_spot_instance_that_cannot_be_stopped_is_terminated_instead() {
+    const ONE_TIME: &str = "You can't stop the Spot Instance 'i-0abc' because it is associated with a one-time request";
+    isolated(&[], &[], async |rig| {
+        let (mock, level) = (Mock::start(&rig).await, Kind::Aws.level(PORT));
+        mock.machine().quirks = json!({"lifecycle": "spot"});
+        rig.switch(&level, Switch::Off).await.unwrap();
+        assert_eq!(mock.machine().commands, [Switch::Off]);
+
+        mock.reset(Phase::On, Behaviour::Normal);
+        mock.machine().quirks = json!({"cannotStop": "The instance does not have an 'ebs' root device type"});
+        assert!(rig.switch(&level, Switch::Off).await.is_err());
+        assert_eq!(mock.machine().commands, []);
+
+        mock.machine().quirks = json!({"lifecycle": "spot", "cannotStop": ONE_TIME});
+        rig.switch(&level, Switch::Off).await.unwrap();
+        assert_eq!(mock.machine().commands, [Switch::Replace]);
+        assert_fails(rig.switch(&level, Switch::On).await, "cannot be started", false);
     });
 }

@@ -64,6 +64,11 @@ pub async fn serve(State(mock): State<Mock>, method: Method, uri: Uri, headers: 
     let call = Call { line: &line, headers: &headers, authorization, body: &body };
     let machine = &mut *mock.machine();
     machine.requests.push(line.clone());
+    if let Some([code, message]) =
+        machine.quirks["notFound"].as_array().map(Vec::as_slice).filter(|_| line.starts_with("GET"))
+    {
+        return reply(404, json_error(code.as_str().unwrap(), message.as_str().unwrap()));
+    }
     let answer = match uri.path().split('/').nth(1).unwrap() {
         "raw" => raw(machine, &call),
         "redfish" => redfish::serve(machine, &call),
@@ -111,16 +116,29 @@ fn ec2(machine: &mut Machine, call: &Call) -> Option<Response> {
     };
     let authorised =
         call.authorization.contains("Credential=RIGHT/") && call.headers.contains_key("x-amz-security-token");
+    if let (Some(Switch::Off), Some(why)) = (command, machine.quirks["cannotStop"].as_str()) {
+        let error = format!("<Error><Code>UnsupportedOperation</Code><Message>{why}</Message></Error>");
+        return Some(reply(400, format!("<Response><Errors>{error}</Errors></Response>")));
+    }
+    if machine.phase == Phase::Gone && machine.quirks["lifecycle"] == "spot" {
+        let instance = "<instanceId>i-0abc</instanceId><instanceState><name>terminated</name></instanceState>";
+        return Some(reply(
+            200,
+            format!("<DescribeInstancesResponse><item>{instance}</item></DescribeInstancesResponse>"),
+        ));
+    }
     Some(match machine.ask(authorised, command) {
         Answer::Is(phase) => {
             let state = ["running", "stopped", "stopping", "stopped"][phase as usize];
             let reason = if phase == Phase::Asleep { "Hibernate" } else { "Shutdown" };
+            let lifecycle = machine.quirks["lifecycle"].as_str().unwrap_or_default();
             reply(
                 200,
                 format!(
                     "<DescribeInstancesResponse xmlns='http://ec2.amazonaws.com/doc/2016-11-15/'><reservationSet><item>\
                      <instancesSet><item><instanceId>i-0abc</instanceId><instanceState><name>{state}</name>\
-                     </instanceState><stateReason><code>Client.UserInitiated{reason}</code></stateReason></item>\
+                     </instanceState><stateReason><code>Client.UserInitiated{reason}</code></stateReason>\
+                     <instanceLifecycle>{lifecycle}</instanceLifecycle></item>\
                      </instancesSet></item></reservationSet></DescribeInstancesResponse>"
                 ),
             )
