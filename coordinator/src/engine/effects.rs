@@ -22,7 +22,7 @@ use tonic::{Status, transport::Channel};
 use super::Engine;
 
 /// A backstop: each call to the API has a shorter timeout of its own.
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(60);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(180);
 /// Witnesses come and go. Past this many channels, all are dropped and dialled again as needed.
 const MOST_CHANNELS: usize = 64;
 

@@ -1,6 +1,6 @@
 //! The API calls that a release is made of.
 
-use std::{collections::BTreeMap, fmt::Debug};
+use std::{collections::BTreeMap, fmt::Debug, pin::pin, time::Duration};
 
 use k8s_openapi::api::{
     core::v1::{Node, PersistentVolumeClaim, Pod},
@@ -20,11 +20,13 @@ use picket_core::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::timeout};
 
-use super::{MANAGER, Reign, explain, is_stale, now, views};
+use super::{MANAGER, Reign, explain, is_denied, is_stale, now, views};
 
 const PAGE: u32 = 500;
+/// A pod write that takes longer is waiting for a webhook, and no longer keeps the next from starting.
+const TURN: Duration = Duration::from_secs(1);
 
 pub(super) struct Calls<'a> {
     pub reign: &'a Reign,
@@ -37,6 +39,16 @@ pub(super) struct Calls<'a> {
 impl Calls<'_> {
     fn nodes(&self) -> Api<Node> {
         Api::all(self.client.clone())
+    }
+
+    async fn in_turn<T>(&self, write: impl Future<Output = T>) -> T {
+        let (turn, mut write) = (self.pod_writes.acquire().await, pin!(write));
+        let soon = timeout(TURN, &mut write).await;
+        drop(turn);
+        match soon {
+            Ok(outcome) => outcome,
+            Err(_) => write.await,
+        }
     }
 
     fn pods_of(&self, pod: &release::Pod) -> Api<Pod> {
@@ -98,8 +110,7 @@ impl procedure::Api for Calls<'_> {
         let request = Request::new(self.pods_of(pod).resource_url());
         let request = request.delete(&pod.name, &only(&pod.uid).grace_period(grace_seconds));
         let request = request.map_err(|error| ApiError::Failed(error.to_string()))?;
-        let _turn = self.pod_writes.acquire().await;
-        written(self.client.request_text(request).await)
+        written(self.in_turn(self.client.request_text(request)).await)
     }
 
     async fn report_pod(&self, pod: &PodView, report: Report) -> Result<(), ApiError> {
@@ -116,9 +127,9 @@ impl procedure::Api for Calls<'_> {
             }
         };
         let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": pod.version}, "status": status}));
-        let _turn = self.pod_writes.acquire().await;
-        let result = written(self.pods_of(&pod.id).patch_status(&pod.id.name, &as_picket(), &patch).await);
-        if let (Report::NotReady, Err(ApiError::Failed(why))) = (report, &result) {
+        let result =
+            written(self.in_turn(self.pods_of(&pod.id).patch_status(&pod.id.name, &as_picket(), &patch)).await);
+        if let (Report::NotReady, Err(ApiError::Failed(why) | ApiError::Denied(why))) = (report, &result) {
             tracing::warn!("cannot take the pod {} out of its Services: {why}", pod.id);
         }
         result
@@ -156,7 +167,7 @@ fn difference(before: &BTreeMap<String, String>, after: &BTreeMap<String, String
 }
 
 fn failed(error: kube::Error) -> ApiError {
-    ApiError::Failed(explain(error))
+    if is_denied(&error) { ApiError::Denied(explain(error)) } else { ApiError::Failed(explain(error)) }
 }
 
 fn written<T>(result: kube::Result<T>) -> Result<(), ApiError> {

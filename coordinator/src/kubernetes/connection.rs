@@ -6,9 +6,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use http::{Request, Response, StatusCode, Uri, header::RETRY_AFTER};
+use http::{Request, Response, StatusCode, header::RETRY_AFTER};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use kube::{Client, Config, client::Body};
 use tokio::{
@@ -17,9 +16,15 @@ use tokio::{
 };
 use tower::BoxError;
 
-use super::access::Access;
+use super::{
+    access::Access,
+    server::{Server, cause},
+};
 
 const CALL: Duration = Duration::from_secs(10);
+/// A webhook that died with its node holds each write for up to 30 s, and the server gives a write 34 s in all. One
+/// that is given up sooner is cancelled, however often it is tried.
+const WRITE: Duration = Duration::from_secs(36);
 /// What the server is asked to end a watch after. A watch that has died in silence is cut off a little later.
 pub const WATCH_SECONDS: u32 = 15;
 const WATCH: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
@@ -48,12 +53,6 @@ struct Route {
     /// Empty until a credential plugin has run.
     servers: Vec<Server>,
     at: usize,
-}
-
-#[derive(Clone)]
-struct Server {
-    address: Uri,
-    client: Client,
 }
 
 impl Connection {
@@ -112,15 +111,16 @@ impl Shared {
             route.servers.get(route.at).cloned().ok_or("the kubeconfig's credential plugin has not answered")?
         };
         let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        let limit = if request.method().is_safe() { CALL } else { WRITE };
         let call = async {
-            let (head, body) = server.client.send(request).await?.into_parts();
+            let (head, body) = server.send(request).await?.into_parts();
             let whole = !(is_watch && head.status.is_success());
             let body = if whole { Body::from(body.collect_bytes().await?) } else { body };
             Ok::<_, kube::Error>((Response::from_parts(head, body), whole))
         };
         let answer = tokio::select! {
             answer = call => answer.map_err(|error| cause(&error)),
-            () = sleep(CALL) => Err(format!("no answer in {} s", CALL.as_secs())),
+            () = sleep(limit) => Err(format!("no answer in {} s", limit.as_secs())),
             _ = route.changed() => Err("it was left for another address".into()),
         };
         let (answer, whole) = answer.map_err(|why| {
@@ -183,40 +183,15 @@ impl Shared {
     }
 }
 
-impl Server {
-    /// Every user may ask this, and it is never throttled.
-    async fn is_ready(&self) -> bool {
-        let Ok(request) = Request::get("/readyz").body(Vec::new()) else { return false };
-        self.client.request_text(request).await.is_ok()
-    }
-}
-
 fn servers(configs: Vec<Config>) -> anyhow::Result<Vec<Server>> {
-    let server = |config: Config| {
-        let address = config.cluster_url.clone();
-        let client = Client::try_from(config).map_err(|error| anyhow::Error::msg(cause(&error)));
-        Ok(Server { client: client.with_context(|| format!("cannot use the credentials for {address}"))?, address })
-    };
-    configs.into_iter().map(server).collect()
-}
-
-/// The innermost error. The outer ones only name the layers of the client.
-fn cause(error: &kube::Error) -> String {
-    // A failed plugin's error carries its whole output, which may hold a token.
-    if let kube::Error::Auth(_) = error {
-        return "the kubeconfig's user gave no credentials; try it with kubectl".into();
-    }
-    let mut error: &dyn std::error::Error = error;
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
+    configs.into_iter().map(Server::new).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
+    use http::Uri;
     use tokio::net::TcpListener;
 
     use super::*;

@@ -15,6 +15,7 @@ mod nodes;
 mod remediation;
 pub mod resources;
 mod review;
+mod server;
 mod views;
 
 use std::time::Duration;
@@ -35,7 +36,7 @@ use crate::engine::{Engine, Orchestrator};
 
 /// Names Picket as the author of fields and Events.
 const MANAGER: &str = "picket";
-/// Pod writes in flight, over all releases. Each takes a connection.
+/// Pod writes that the server works on, over all releases.
 const POD_WRITES: usize = 16;
 
 pub struct Kubernetes {
@@ -154,14 +155,21 @@ fn code(error: &kube::Error) -> Option<u16> {
     if let kube::Error::Api(status) = error { Some(status.code) } else { None }
 }
 
+/// Whether admission control stopped a write. A webhook chooses the code, so only the server's words tell.
+fn is_denied(error: &kube::Error) -> bool {
+    const WORDS: [&str; 3] = ["admission webhook \"", "failed calling webhook \"", "ValidatingAdmissionPolicy '"];
+    matches!(error, kube::Error::Api(status) if WORDS.iter().any(|words| status.message.contains(words)))
+}
+
 /// Whether a conditional write found its object gone or changed.
 fn is_stale(error: &kube::Error) -> bool {
-    matches!(code(error), Some(404 | 409))
+    matches!(code(error), Some(404 | 409)) && !is_denied(error)
 }
 
 fn explain(error: kube::Error) -> String {
+    let is_denied = is_denied(&error);
     match error {
-        kube::Error::Api(status) if status.code == 403 => {
+        kube::Error::Api(status) if status.code == 403 && !is_denied => {
             format!("{}; deploy/rbac.yaml has the rights that Picket needs", status.message)
         }
         kube::Error::Api(status) => format!("the API answered {}: {}", status.code, status.message),

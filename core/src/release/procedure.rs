@@ -13,7 +13,7 @@ mod taints;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::{join, join_all};
 use picket_spec::ReleaseMode;
@@ -63,24 +63,30 @@ impl<A: Api> Run<'_, A> {
         }
         // No toleration keeps a pod whose Node is deleted.
         let stays = |pod: &&PodView| pod.is_spared() && !(mode == ReleaseMode::DeleteNode && pod.could_move());
+        let mut denied = BTreeMap::new();
         for pass in 0..PASSES {
             let (spared, rest): (Vec<_>, Vec<_>) = pods.iter().partition(stays);
-            let unmarked: Vec<_> = rest.into_iter().filter(|pod| !pod.terminating).collect();
+            let unmarked: Vec<_> =
+                rest.into_iter().filter(|pod| !pod.terminating && !denied.contains_key(&pod.id)).collect();
             let serving: Vec<_> = spared.into_iter().filter(|pod| pod.ready).collect();
             if unmarked.is_empty() && (serving.is_empty() || pass > 0) {
                 break;
             }
             self.api.confirm().await?;
             // Without grace this would be the removal. With the pod's own, a late mark is an ordinary deletion.
-            let marks = unmarked.iter().map(|pod| self.delete_pod(&pod.id, pod.grace_seconds.max(1)));
+            let marks = self.delete_pods(&unmarked, |pod| pod.grace_seconds.max(1));
             // Takes the dead pods that stay behind out of their Services' endpoints. Kubernetes does so too, a minute
             // later, so a failure must not hold up the release.
             let reports = serving.iter().map(|pod| self.api.report_pod(pod, Report::NotReady));
-            let (marks, reports) = (join_all(marks), join_all(reports));
-            join(marks, reports).await.0.into_iter().collect::<Result<(), _>>()?;
+            denied.extend(join(marks, join_all(reports)).await.0?);
             pods = self.pods().await?;
         }
-
+        // A pod that a webhook protects must not hold up the others. It is left to a later round, as a late pod is.
+        if let Some(why) = denied.into_values().next()
+            && !pods.iter().any(|pod| pod.terminating && pod.could_move())
+        {
+            return Err(why);
+        }
         let Some(node) = self.node().await? else { return Ok(Progress::NoNode) };
         if node.uid != tainted.uid || !node.is_marked(epoch) {
             return Ok(Progress::Waiting("the Node was replaced, or lost its taint, during the mark".into()));
@@ -101,16 +107,17 @@ impl<A: Api> Run<'_, A> {
         self.set_out_of_service(epoch, release, !found_late_pods).await?;
 
         let doomed: Vec<_> = pods.iter().filter(|pod| listed.contains(&pod.id)).collect();
+        let mut denied = BTreeMap::new();
         if !doomed.is_empty() {
             self.api.confirm().await?;
-            let removals = join_all(doomed.iter().map(|pod| self.delete_pod(&pod.id, 0)));
-            removals.await.into_iter().collect::<Result<(), _>>()?;
+            denied = self.delete_pods(&doomed, |_| 0).await?;
             pods = self.pods().await?;
         }
 
         // A finalizer is its owner's to remove. But Jobs, and the controller that detaches volumes, wait for such a pod
         // to end, which its kubelet will never report.
-        let held: Vec<_> = pods.iter().filter(|pod| listed.contains(&pod.id) && !pod.ended).collect();
+        let is_held = |pod: &&PodView| listed.contains(&pod.id) && !pod.ended && !denied.contains_key(&pod.id);
+        let held: Vec<_> = pods.iter().filter(is_held).collect();
         if !held.is_empty() {
             self.api.confirm().await?;
             let reports = join_all(held.iter().map(|pod| self.api.report_pod(pod, Report::Failed))).await;
@@ -122,6 +129,9 @@ impl<A: Api> Run<'_, A> {
         // With a late pod that is Terminating, the volumes wait for the next round.
         if found_late_pods && !pods.iter().any(|pod| is_late(pod) && pod.terminating) {
             self.set_out_of_service(epoch, release, true).await?;
+        }
+        if let Some(why) = denied.into_values().next() {
+            return Err(why);
         }
         match &release.saved {
             Some(saved) => self.delete_node(saved, &pods, &listed).await,
@@ -296,12 +306,24 @@ impl<A: Api> Run<'_, A> {
         self.api.pods(self.name).await.map_err(|why| format!("cannot list the pods: {why}"))
     }
 
-    async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), String> {
-        match self.api.delete_pod(pod, grace_seconds).await {
-            // A deletion has done its job if the pod is gone, or another has its name.
-            Ok(()) | Err(ApiError::Changed) => Ok(()),
-            Err(why) => Err(format!("cannot delete the pod {pod}: {why}")),
+    /// Gives the pods whose deletion was denied, and why.
+    async fn delete_pods(
+        &self,
+        pods: &[&PodView],
+        grace_seconds: impl Fn(&PodView) -> u32,
+    ) -> Result<BTreeMap<Pod, String>, String> {
+        let outcomes = join_all(pods.iter().map(|pod| self.api.delete_pod(&pod.id, grace_seconds(pod)))).await;
+        let mut denied = BTreeMap::new();
+        for (PodView { id, .. }, outcome) in pods.iter().zip(outcomes) {
+            let failure = |why| format!("cannot delete the pod {id}: {why}");
+            match outcome {
+                // A deletion has done its job if the pod is gone, or another has its name.
+                Ok(()) | Err(ApiError::Changed) => {}
+                Err(ApiError::Denied(why)) => drop(denied.insert(id.clone(), failure(why))),
+                Err(ApiError::Failed(why)) => return Err(failure(why)),
+            }
         }
+        Ok(denied)
     }
 }
 

@@ -9,6 +9,9 @@ pub enum ApiError {
     /// The object is gone, or is no longer the one that was read. Nothing was written.
     #[error("it has changed since it was read")]
     Changed,
+    /// A webhook or a policy, which this names, did not let it in. Nothing was written.
+    #[error("{0}")]
+    Denied(String),
     /// A write that fails so may still land, at any later time.
     #[error("{0}")]
     Failed(String),

@@ -21,6 +21,8 @@ type Meddle = Box<dyn FnMut(&mut World)>;
 struct Fake {
     world: RefCell<World>,
     deposed: bool,
+    /// The pod whose deletion a webhook denies.
+    protected: Cell<&'static str>,
     confirmed: Cell<bool>,
     /// What others do between each read and the write that follows it.
     meddle: RefCell<Option<Meddle>>,
@@ -110,6 +112,9 @@ impl Api for Fake {
     }
 
     async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), ApiError> {
+        if pod.name == self.protected.get() {
+            return Err(ApiError::Denied("the webhook guard.example".into()));
+        }
         self.write(|world| {
             world.pods.iter_mut().find(|there| there.id == *pod)?.terminating = true;
             world.pods.retain(|there| there.id != *pod || grace_seconds > 0);
@@ -435,4 +440,21 @@ fn a_removal_lasts_until_a_pod_that_was_bound_as_its_node_went_is_collected() {
     assert!(matches!(fake.run(&remove(&release)), Ok(Progress::Waiting(_))));
     fake.world.borrow_mut().pods.clear();
     assert_eq!(fake.run(&remove(&release)), Ok(Progress::Done));
+}
+
+#[test]
+fn a_pod_that_a_webhook_protects_holds_up_no_other_and_gets_a_round_of_its_own() {
+    let fake = Fake::new(&["kept", "free"]);
+    fake.protected.set("kept");
+    let release = fake.mark(ReleaseMode::Taint);
+    assert_eq!(names(&release.pods), ["free"]);
+    assert_eq!(fake.run(&remove(&release)), Ok(Progress::Done));
+    assert_eq!(fake.world.borrow().pods, [pod("kept")]);
+    assert!(fake.the_node().is_out_of_service(), "the other's volume is freed");
+
+    let why = fake.run(&Step::Mark { epoch: Epoch(1), round: 1, mode: ReleaseMode::Taint }).unwrap_err();
+    assert!(why.contains("default/kept") && why.contains("guard.example"), "{why}");
+    assert!(!fake.the_node().is_out_of_service());
+    fake.protected.set("");
+    assert_eq!(names(&fake.mark_round(1, ReleaseMode::Taint).pods), ["kept"]);
 }
