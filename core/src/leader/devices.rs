@@ -25,6 +25,9 @@ const MOST_READS: usize = 64;
 /// Between reads for a node that stays suspect, or a device that stays unusable. A cloud's quota is for real fences.
 pub(super) const SLOW: Duration = Duration::from_secs(30);
 
+/// A machine that reads off for this long after a clean stop is not rebooting. A cold reset takes up to half a minute.
+const STAYS_OFF: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Devices {
     probes: BTreeMap<Epoch, (Name, BTreeMap<LevelId, Probe>)>,
@@ -39,6 +42,8 @@ struct Probe {
     last: Option<Look>,
     /// Reads in a row that did not find the machine on.
     misses: u32,
+    /// When the first returned of the reads in a row that found it off.
+    off_since: Option<Instant>,
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +78,10 @@ impl Look {
         self.proves_off(node) || self.proves_gone(node)
     }
 
+    fn verifies_end(&self, node: &Node) -> bool {
+        self.proves_ended(node) && self.result.iter().any(|reading| node.trust_in(reading) == Ok(Trust::Verified))
+    }
+
     /// Whose the level says that it is, if it read on.
     fn seen_on(&self) -> Option<LevelIdentity> {
         let reading = self.result.as_ref().ok().filter(|reading| reading.power == Power::On && !self.gone)?;
@@ -99,6 +108,8 @@ impl Devices {
         };
         let look = Look { asked, returned: now, trusted, result, gone };
         probe.misses = if look.seen_on().is_some() { 0 } else { probe.misses.saturating_add(1) };
+        let is_off = look.result.as_ref().is_ok_and(|reading| reading.power == Power::Off);
+        probe.off_since = probe.off_since.or(Some(now)).filter(|_| is_off);
         probe.last = Some(look);
     }
 
@@ -202,6 +213,29 @@ impl Leader {
         None
     }
 
+    /// As [`Self::reads_off`], for a node that said it was stopping. It must have been off for longer than a reboot is.
+    pub(super) fn stays_off(
+        &mut self,
+        view: View,
+        name: &Name,
+        node: &Node,
+        heard: &Heard,
+    ) -> Option<(LevelId, Instant)> {
+        let span = STAYS_OFF.min(view.timing.stop_grace / 2);
+        for level in node.settings.fence.iter().filter(|level| node.trust(&level.id()) == Ok(Trust::Verified)) {
+            let probe = self.devices.probe(node.current.epoch, &level.id());
+            let off_since = probe.and_then(|probe| probe.off_since).map(|since| since.max(heard.at));
+            match probe.and_then(|probe| probe.last.as_ref()) {
+                Some(look) if look.verifies_end(node) && off_since.is_some_and(|since| look.asked >= since + span) => {
+                    return Some((level.id(), look.returned));
+                }
+                Some(look) if view.now < look.returned + span / 6 => {}
+                _ => self.read_level(view, name, node, level, true),
+            }
+        }
+        None
+    }
+
     /// The level that shows a suspect to be off already, and when it did. Only a verified one may.
     pub(super) fn reads_off(
         &mut self,
@@ -217,9 +251,7 @@ impl Leader {
                 continue;
             }
             let look = self.devices.look(node.current.epoch, &id).filter(|look| look.asked > heard.at);
-            let verified =
-                |look: &&Look| look.result.iter().any(|reading| node.trust_in(reading) == Ok(Trust::Verified));
-            if let Some(look) = look.filter(verified).filter(|look| look.proves_ended(node)) {
+            if let Some(look) = look.filter(|look| look.verifies_end(node)) {
                 return Some((id, look.returned));
             }
             if look.is_none_or(|look| view.now >= look.returned + if eager { view.timing.heartbeat } else { SLOW }) {

@@ -137,7 +137,7 @@ impl Leader {
         let may_be_started = switch == Switch::Replace && self.graces.site_was_down_within(grace, view.now);
         let waits = match absence {
             Absence::Alone => false,
-            Absence::Announced(_) => may_boot || may_be_started,
+            Absence::Announced(ago) => ago < grace || may_boot || may_be_started,
             Absence::Shared => may_boot || may_be_started || !self.has_had_its_grace(view, epoch),
         };
         if waits {

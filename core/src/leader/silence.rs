@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use picket_spec::LevelId;
+
 use super::{
     Leader, View,
     admit::has_just_rebooted,
@@ -17,6 +19,8 @@ use crate::{
     proof::power,
     state::{Guard, Node, Reason},
     terms::{blocking, majority},
+    time::Instant,
+    version::Format,
 };
 
 impl Leader {
@@ -43,13 +47,32 @@ impl Leader {
         })
     }
 
+    fn condemn_as_off(&mut self, view: View, node: &Node, (level, at): (LevelId, Instant)) -> Option<Finding> {
+        let Heartbeats::Stopped(heard) = self.heartbeats(view, &node.current, at, Await::Majorities) else {
+            return None;
+        };
+        let grounds = power::Grounds { level, read_ago: Some(view.now.since(at)), heard };
+        Some(Finding::Condemn(Reason::Off, Some(grounds)))
+    }
+
+    /// Within `stopGrace`. A machine that was switched off alone leaves its pods stuck, and to free them takes no force.
+    fn check_shutdown(&mut self, view: View, name: &Name, node: &Node, heard: &Heard) -> Option<Finding> {
+        // Format 1's own rules hold every stopped node for the whole grace.
+        if self.graces.site_is_down(view.now) || view.state.cluster.format == Format::FIRST {
+            return None;
+        }
+        let read_off = self.stays_off(view, name, node, heard)?;
+        self.queries.ask_about(view, &node.current, false);
+        self.condemn_as_off(view, node, read_off)
+    }
+
     pub(super) fn check_silence(&mut self, view: View, name: &Name, node: &Node, heard: &Heard) -> Finding {
         let incarnation = &node.current;
         let Some(own) = view.observer.silence(incarnation.epoch, view.now) else { return Finding::Open };
         let allowance = heard.allowance(view.timing).max(view.state.silence_of(node));
         let held = |guard| if own.plain >= allowance { Finding::Held(guard) } else { Finding::Open };
         if incarnation.is_in_stop_grace(view.timing, view.clock) {
-            return held(Guard::StopGrace);
+            return self.check_shutdown(view, name, node, heard).unwrap_or(held(Guard::StopGrace));
         }
 
         let words: Vec<_> =
@@ -72,7 +95,9 @@ impl Leader {
         self.queries.ask_about(view, incarnation, unasked || ripe && incarnation.held().is_none());
 
         match absence {
-            Absence::Announced(ago) if ago < view.timing.stop_grace => return held(Guard::StopGrace),
+            Absence::Announced(ago) if ago < view.timing.stop_grace => {
+                return self.check_shutdown(view, name, node, heard).unwrap_or(held(Guard::StopGrace));
+            }
             Absence::Announced(_) if self.graces.site_is_down(view.now) => {
                 let may_run = self.may_merely_lack_its_agent(view, name, node);
                 return held(if may_run { Guard::StopGrace } else { Guard::MaxUnhealthy });
@@ -80,13 +105,10 @@ impl Leader {
             _ => {}
         }
         if (known || own.plain >= allowance)
-            && let Some((level, at)) = self.reads_off(view, name, node, heard)
-            && let Heartbeats::Stopped(heard) = self.heartbeats(view, incarnation, at, Await::Majorities)
+            && let Some(read_off) = self.reads_off(view, name, node, heard)
+            && let Some(finding) = self.condemn_as_off(view, node, read_off)
         {
-            return Finding::Condemn(
-                Reason::Off,
-                Some(power::Grounds { level, read_ago: Some(view.now.since(at)), heard }),
-            );
+            return finding;
         }
         if matches!(absence, Absence::Announced(_))
             && (self.awaits_restart(view) || self.may_merely_lack_its_agent(view, name, node))

@@ -67,7 +67,7 @@ impl GuardInputs {
         let answering = members.iter().filter(|member| self.answering.contains(&member.id));
         let hosted = answering.filter(|member| node.hosts(name, member)).count();
 
-        if absent && node.current.is_in_stop_grace(&state.spec.timing, clock) {
+        if *reason == Reason::Silent && node.current.is_in_stop_grace(&state.spec.timing, clock) {
             Some(Guard::StopGrace)
         } else if state.is_paused(node) {
             Some(Guard::Maintenance)

@@ -16,6 +16,7 @@ mod proving;
 mod releasing;
 mod restarts;
 mod restoring;
+mod shutdowns;
 mod silence;
 mod site;
 mod timings;
