@@ -64,12 +64,16 @@ cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "/var/cni" }}
             {}",
             self.plan.gate.as_deref().map(quote).unwrap_or_default()
         );
-        let kubelet =
-            Service::new(KUBELET, [KUBELET, "--config=/var/kubelet.json", "--kubeconfig", &kubeconfig, "-v=2"]);
+        let node_ip = format!("--node-ip={}", host.ip());
+        let kubelet = [KUBELET, "--config=/var/kubelet.json", "--kubeconfig", &kubeconfig, "-v=2", &node_ip];
+        if host.has_systemd() {
+            host.enable_unit(KUBELET, &format!("{gate}\nexec {}", quote(&kubelet.map(String::from))))?;
+        } else {
+            host.install(Service::new(KUBELET, kubelet).after(["sh", "-c", &gate]).restart_after(secs(1)))?;
+        }
         for service in [
             Service::new("containerd", ["containerd", "--config", "/var/containerd.toml"]),
             Service::new("csi", ["picket-jepsen", "csi-node", host.name()]),
-            kubelet.args([format!("--node-ip={}", host.ip())]).after(["sh", "-c", &gate]),
         ] {
             host.install(service.restart_after(secs(1)))?;
         }

@@ -96,7 +96,7 @@ impl Kubernetes {
             let ips = Net::BOTH.into_iter().flat_map(|net| [host.ipv4(net), host.ipv6(net)]);
             ips.map(|ip| ip.to_string()).chain([host.to_string(), "127.0.0.1".into()])
         });
-        pki.issue("api", "api", None, addresses.collect())?;
+        pki.issue("api", "api", None, addresses.chain(["kubernetes.default.svc".into()]).collect())?;
         let admin = pki.issue("admin", "admin", Some("system:masters"), Vec::new())?;
         let config = |host: &Host| Ok((host.clone(), pki.kubeconfig(&format!("admin-{host}"), &url(host), &admin)?));
         let api = Api::new(plan.control_plane.iter().map(config).collect::<Result<_>>()?)?;

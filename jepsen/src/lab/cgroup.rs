@@ -17,7 +17,8 @@ use crate::time::{secs, wait_until, wait_within};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "picket-lab-";
-const CONTROLLERS: [&str; 9] = ["cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids", "hugetlb"];
+const CONTROLLERS: [&str; 10] =
+    ["cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids", "hugetlb", "name=systemd"];
 
 fn unified() -> Result<PathBuf> {
     [PathBuf::from(MOUNT), Path::new(MOUNT).join("unified")]
@@ -26,14 +27,18 @@ fn unified() -> Result<PathBuf> {
         .context("the lab needs cgroup2 mounted at /sys/fs/cgroup or, beside version 1, at /sys/fs/cgroup/unified")
 }
 
-/// The version 1 hierarchies that a kubelet uses: their controllers, and this process's cgroup in each.
+/// The version 1 hierarchies that a kubelet or systemd uses: their controllers, and this process's cgroup in each.
 pub(super) fn legacy() -> Result<Vec<(String, PathBuf)>> {
     let parse = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         let wanted = controllers.split(',').any(|controller| CONTROLLERS.contains(&controller));
-        wanted.then(|| (controllers.into(), Path::new(MOUNT).join(controllers).join(path.trim_start_matches('/'))))
+        wanted.then(|| (controllers.into(), hierarchy(controllers).join(path.trim_start_matches('/'))))
     };
     Ok(fs::read_to_string("/proc/self/cgroup")?.lines().filter_map(parse).collect())
+}
+
+fn hierarchy(controllers: &str) -> PathBuf {
+    Path::new(MOUNT).join(controllers.trim_start_matches("name="))
 }
 
 fn children(path: &Path) -> Vec<PathBuf> {
@@ -160,7 +165,7 @@ impl Claim {
     pub fn remove(self) -> Result<()> {
         let mut cgroup = Cgroup { path: unified()?.join(&self.name), twins: Vec::new() };
         for (controllers, _) in legacy()? {
-            find(&Path::new(MOUNT).join(controllers), &self.name, &mut cgroup.twins);
+            find(&hierarchy(&controllers), &self.name, &mut cgroup.twins);
         }
         wait_within(secs(60), "a lab's processes to end", || {
             // The lab's own PID 1 sees its disks directly. After a sweep, only the processes stuck on them do.

@@ -27,16 +27,20 @@ pub struct Disk {
     stalled: Arc<Mutex<bool>>,
 }
 
+/// Makes an ext4 of `size` bytes in the file `image`, and mounts it on the new folder `path`.
+pub(super) fn mount_new(image: &str, size: u64, path: &str) -> Result<()> {
+    File::create(image)?.set_len(size)?;
+    fs::create_dir(path)?;
+    run("mkfs.ext4", &["-q", "-m", "0", "-b", "4096", image])?;
+    // This loop device frees itself when its last mount goes, which is when the lab ends.
+    run("mount", &["-o", "loop", image, path]).map(drop)
+}
+
 impl Disk {
     pub(super) fn create(host: &Host) -> Result<Self> {
         let (journal, tools) = (host.journal().clone(), Cgroup::for_tools(&host.lab().0.cgroup)?);
         let disk = Self { host: host.to_string(), journal, tools, stalled: Arc::default() };
-        let image = format!("{ROOT}/hosts/{host}/disk.img");
-        File::create(&image)?.set_len(SIZE)?;
-        fs::create_dir(disk.path())?;
-        run("mkfs.ext4", &["-q", "-m", "0", "-b", "4096", &image])?;
-        // This loop device frees itself when its last mount goes, which is when the lab ends.
-        run("mount", &["-o", "loop", &image, &disk.path()])?;
+        mount_new(&format!("{ROOT}/hosts/{host}/disk.img"), SIZE, &disk.path())?;
         Ok(disk)
     }
 

@@ -1,9 +1,9 @@
 #!/bin/sh
 # PID 1 of one boot of a lab host, in new namespaces. It builds the host's root, prints its own process id as the lab
-# sees it, and then only reaps orphans. The lab starts the services.
+# sees it, and then only reaps orphans, or becomes systemd. The lab starts the services.
 set -eu
 [ $$ = 1 ] || { echo "not PID 1 of a new namespace" >&2; exit 1; }
-name=$1 home=$2 boot_id=$3 uuid=$4 cgroups=$5
+name=$1 home=$2 boot_id=$3 uuid=$4 cgroups=$5 system_disk=$6
 read -r outer_pid _ </proc/self/stat
 
 mount -t tmpfs -o mode=755 root /run/host-root
@@ -15,13 +15,19 @@ mount --bind "$home/var" var
 mount -t tmpfs -o mode=755 run run
 mkdir run/lab
 mount --rbind /run/lab run/lab
-cp -a /etc/ld.so.cache /etc/alternatives etc/
-echo 'root:x:0:0::/:/bin/sh' >etc/passwd
-echo 'root:x:0:' >etc/group
-echo 'PRETTY_NAME="lab"' >etc/os-release
-: >etc/resolv.conf
-ln -s /run/lab/etc-hosts etc/hosts
-cp "$home/machine-id" etc/
+if [ "$system_disk" != none ]; then
+  mkdir -p opt var/tmp
+  for folder in etc opt; do mount --bind "$system_disk/$folder" $folder; done
+fi
+if [ ! -e etc/machine-id ]; then
+  cp -a /etc/ld.so.cache /etc/alternatives etc/
+  echo 'root:x:0:0::/:/bin/sh' >etc/passwd
+  echo 'root:x:0:' >etc/group
+  echo 'PRETTY_NAME="lab"' >etc/os-release
+  : >etc/resolv.conf
+  ln -sf /run/lab/etc-hosts etc/hosts
+  cp "$home/machine-id" etc/
+fi
 
 # No device of the real machine is here, least of all its watchdog.
 for device in null:3 zero:5 full:7 random:8 urandom:9; do mknod -m 666 "dev/${device%:*}" c 1 "${device#*:}"; done
@@ -59,9 +65,15 @@ if [ "$cgroups" != none ]; then
   else
     mount -t tmpfs -o mode=755 cgroup sys/fs/cgroup
     for controllers in $cgroups; do
-      mkdir "sys/fs/cgroup/$controllers"
-      mount -t cgroup -o "$controllers" cgroup "sys/fs/cgroup/$controllers"
+      mkdir "sys/fs/cgroup/${controllers#name=}"
+      mount -t cgroup -o "$controllers" cgroup "sys/fs/cgroup/${controllers#name=}"
     done
+    if [ "$system_disk" != none ]; then
+      mkdir sys/fs/cgroup/unified
+      mount -t cgroup2 cgroup2 sys/fs/cgroup/unified
+      # Or systemd would mount the real machine's other hierarchies.
+      mount -o remount,ro sys/fs/cgroup
+    fi
   fi
 fi
 
@@ -70,5 +82,13 @@ cd /
 umount -l /old
 mount --make-rshared /
 echo "$outer_pid"
+if [ "$system_disk" != none ]; then
+  # It takes the cgroup that it starts in for its own, so it waits for the lab to move it.
+  until grep -qx 0::/init /proc/1/cgroup; do sleep 0.02; done
+  # It sees none of the real machine's units, and can touch neither its kernel nor its clock.
+  exec setpriv --bounding-set=-sys_module,-sys_time,-sys_boot,-sys_rawio env -i container=lab \
+    SYSTEMD_UNIT_PATH=/etc/systemd/system SYSTEMD_GENERATOR_PATH=/none SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/none \
+    /lib/systemd/systemd --unit=multi-user.target --log-target=journal >&2
+fi
 # The children of a process that ignores SIGCHLD are reaped by the kernel.
 exec env --ignore-signal=CHLD sleep infinity

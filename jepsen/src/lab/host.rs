@@ -39,6 +39,8 @@ pub(super) struct State {
     pub stays_down: bool,
     pub controllers: bool,
     pub disk: Option<Disk>,
+    /// Where its /etc and /opt are kept, if it runs systemd.
+    pub system_disk: Option<String>,
 }
 
 impl Host {

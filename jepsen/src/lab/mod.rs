@@ -11,6 +11,7 @@ mod journal;
 mod network;
 mod power;
 mod service;
+mod systemd;
 mod watchdog;
 
 use std::{

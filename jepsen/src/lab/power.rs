@@ -158,6 +158,7 @@ impl Host {
             .args(["unshare", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--fork"])
             .args(["--propagation", "slave", "sh", "-c", include_str!("host-init.sh"), "init"])
             .args([self.name(), &self.home(), &id, self.product_uuid(), &cgroups])
+            .arg(state.system_disk.as_deref().unwrap_or("none"))
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(log_file(&format!("{self}.init"))?)
