@@ -166,6 +166,8 @@ impl Collector for Gauges {
         flag("node_suspect", "It has missed two heartbeats", &|node| node.suspect)?;
         flag("node_failing", "One of its local checks fails", &|node| node.failing.is_some())?;
         flag("node_unprotected", "Only an operator could prove it dead", &|node| status.is_unprotected(node))?;
+        flag("node_paused", "Its fencing is paused", &|node| node.pause.is_some())?;
+        flag("node_stopped", "Its agent stopped cleanly", &|node| node.stopped)?;
         flag("node_halted", "It ran after its proof", &|node| node.halted)?;
         flag("node_release_waiting", "Its pods stay, for lack of evidence", &|node| node.lacks_evidence)?;
         flag("node_left_off", "It failed too often, and stays off", &|node| node.left_off)?;

@@ -175,3 +175,55 @@ tests:
         exp_alerts:
           - exp_labels: {severity: "warning", instance: "n"}
             exp_annotations: {summary: "The certificate of n expires within a week"}
+  - interval: 1m
+    input_series:
+      - {series: 'picket_info{cluster="lit",instance="a"}', values: 1x200}
+      - {series: 'picket_info{cluster="lit",instance="b"}', values: 1x9 stale}
+      - {series: 'picket_info{cluster="dark",instance="a"}', values: 1x9 stale}
+    alert_rule_test:
+      - {alertname: PicketSiteDark, eval_time: 12m}
+      - alertname: PicketSiteDark
+        eval_time: 200m
+        exp_alerts:
+          - exp_labels: {severity: "critical", cluster: "dark"}
+            exp_annotations: {summary: "No coordinator of dark is heard from"}
+  - interval: 1m
+    input_series:
+      - {series: 'picket_leader{instance="a"}', values: 1x100}
+      - {series: 'picket_leader{instance="b"}', values: 0x100}
+      # It stopped, went unheard, and was fenced: the hour runs through all three.
+      - {series: 'picket_node_stopped{instance="a",node="n"}', values: 1x19 stale}
+      - {series: 'picket_node_suspect{instance="a",node="n"}', values: _x20 1x19 stale}
+      - {series: 'picket_node_state{instance="a",node="n",state="released"}', values: _x40 1x60}
+      - {series: 'picket_node_suspect{instance="b",node="m"}', values: 1x100}
+    alert_rule_test:
+      - {alertname: PicketNodeDown, eval_time: 59m}
+      - alertname: PicketNodeDown
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: "warning", node: "n"}
+            exp_annotations: {summary: "n has been down for an hour"}
+  - interval: 1m
+    input_series:
+      - {series: 'picket_paused{cluster="x",instance="a"}', values: 1x300}
+      - {series: 'picket_paused{cluster="y",instance="a"}', values: 0x300}
+      - {series: 'picket_node_paused{cluster="y",instance="a",node="n"}', values: 1x300}
+    alert_rule_test:
+      - {alertname: PicketStillPaused, eval_time: 3h}
+      - alertname: PicketStillPaused
+        eval_time: 5h
+        exp_alerts:
+          - exp_labels: {severity: "warning", cluster: "x"}
+            exp_annotations: {summary: "Fencing of the cluster has been paused for four hours"}
+          - exp_labels: {severity: "warning", cluster: "y", node: "n"}
+            exp_annotations: {summary: "Fencing of n has been paused for four hours"}
+  - interval: 1m
+    input_series:
+      - {series: 'picket_observe_only{instance="a"}', values: 1x1500}
+    alert_rule_test:
+      - {alertname: PicketStillObserving, eval_time: 23h}
+      - alertname: PicketStillObserving
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {severity: "warning"}
+            exp_annotations: {summary: "Picket has only observed for a day, and fences nothing"}

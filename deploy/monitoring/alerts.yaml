@@ -8,6 +8,11 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "Picket has no leader, so nothing is fenced"}
+      - alert: PicketSiteDark
+        expr: max by (cluster) (max_over_time(picket_info[7d])) unless on (cluster) picket_info
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "No coordinator of {{ $labels.cluster }} is heard from"}
       - alert: PicketRanAfterProof
         expr: max by (cluster, node) (picket_node_halted) == 1
         labels: {severity: critical}
@@ -34,7 +39,7 @@ groups:
       - alert: PicketFenceHeld
         expr: >-
           max by (cluster, node, guard) (picket_node_held{guard!~"maintenance|stopGrace|excluded"}
-          and on (instance) picket_leader == 1) == 1
+          and on (cluster, instance) picket_leader == 1) == 1
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.guard }} holds the fence of {{ $labels.node }}"}
@@ -44,7 +49,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "A power device of {{ $labels.node }} has a fault: {{ $labels.fault }}"}
       - alert: PicketNodeUnprotected
-        expr: max by (cluster, node) (picket_node_unprotected and on (instance) picket_leader == 1) == 1
+        expr: max by (cluster, node) (picket_node_unprotected and on (cluster, instance) picket_leader == 1) == 1
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Only an operator could prove {{ $labels.node }} dead"}
@@ -52,6 +57,23 @@ groups:
         expr: max by (cluster, node) (picket_node_left_off) == 1
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.node }} failed too often, and stays off"}
+      - alert: PicketNodeDown
+        expr: >-
+          max by (cluster, node) ((picket_node_state or picket_node_stopped or picket_node_suspect)
+          and on (cluster, instance) picket_leader == 1)
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.node }} has been down for an hour"}
+      - alert: PicketStillPaused
+        expr: max by (cluster, node) (picket_paused or picket_node_paused) == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations: {summary: "Fencing of {{ or $labels.node \"the cluster\" }} has been paused for four hours"}
+      - alert: PicketStillObserving
+        expr: max by (cluster) (picket_observe_only) == 1
+        for: 1d
+        labels: {severity: warning}
+        annotations: {summary: "Picket has only observed for a day, and fences nothing"}
       - alert: PicketNodeFenced
         expr: max by (cluster) (sum by (cluster, instance) (increase(picket_events_total{event="fenced"}[10m]))) > 0
         labels: {severity: info}
@@ -66,7 +88,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The data directory of {{ $labels.instance }} is full, failing or stalled"}
       - alert: PicketWitnessDown
-        expr: max by (cluster) (picket_witnesses - picket_witnesses_up and on (instance) picket_leader == 1) > 0
+        expr: max by (cluster) (picket_witnesses - picket_witnesses_up and on (cluster, instance) picket_leader == 1) > 0
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "A witness is down, and no agent can take its seat"}

@@ -82,6 +82,10 @@ fn promtool_accepts_the_alerts_and_the_dashboard() {
     let Some(promtool) = tool("promtool") else { return };
     let dashboard: Value = serde_json::from_str(&read("deploy/monitoring/dashboard.json")).unwrap();
     let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let targets = targets.inspect(|target| {
+        let query = target["expr"].as_str().unwrap();
+        assert_eq!(query.matches("picket_").count(), query.matches("{cluster=\"$cluster\"").count(), "{query}");
+    });
     let rules: Vec<_> = targets
         .enumerate()
         .map(|(at, target)| json!({"record": format!("query{at}"), "expr": target["expr"]}))
