@@ -33,6 +33,7 @@ Examples:
 `picket COMMAND --help` shows each command's flags, and the PICKET_* variable that may stand in for each.";
 
 fn main() -> ExitCode {
+    picket_agent::resolver::use_no_modules();
     let Cli { command, ui } = Cli::parse();
     match command.run(&ui) {
         Ok(()) => ExitCode::SUCCESS,

@@ -6,7 +6,12 @@ kind: ServiceAccount
 metadata: {name: picket-agent, namespace: kube-system}
 automountServiceAccountToken: false
 ---
-# A static pod cannot have a projected token, and one that expired during an outage would hold up the releases after it.
+# The installer's pods, which run only on the coordinators' hosts.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: picket-installer, namespace: kube-system}
+---
+# A coordinator cannot have a projected token, and one that expired during an outage would hold up the releases after it.
 apiVersion: v1
 kind: Secret
 type: kubernetes.io/service-account-token
@@ -45,7 +50,7 @@ data:
             - --data-dir=/picket/data
             - --secrets-dir=/picket/secrets
             - --kubeconfig=/picket/kubeconfig
-            - "--api-server=@API_SERVERS@"
+            - --api-server-file=/picket/api-servers
             - --join-account=kube-system/picket-agent
             - "--metrics-listen=0.0.0.0:7422"
             - --log-format=text
@@ -65,13 +70,79 @@ data:
         - {name: home, hostPath: {path: "/var/lib/picket-coordinator", type: Directory}}
         - {name: tmp, emptyDir: {medium: Memory}}
 ---
-apiVersion: v1
-kind: ConfigMap
-metadata: {name: picket-spec, namespace: kube-system}
-data:
-  spec.yaml: |
-    cluster: picket
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: picket-installer}
+rules:
+  # The founders, and the API servers.
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
+  - {apiGroups: [picket.dev], resources: [picketspecs], verbs: [get]}
+  - {apiGroups: [picket.dev], resources: [picketspecs/status], verbs: [patch]}
+  # Who is behind a kubeconfig, and what they may do.
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [get, delete]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
+# Bind it to people, for `kubectl picket`. Whoever has it can switch off any node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: picket-admin}
+rules:
+  - {apiGroups: [picket.dev], resources: [coordinators], verbs: [command]}
+  - {apiGroups: [picket.dev], resources: [picketspecs, nodefences], verbs: [get, list, watch]}
+  - {apiGroups: [picket.dev], resources: [picketspecs], verbs: [create, update, patch]}
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [picket-cluster], verbs: [get]}
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["picket:gateway"], verbs: [get]}
+---
+# Bind it to people, for `kubectl picket`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: picket-viewer}
+rules:
+  - {apiGroups: [picket.dev], resources: [coordinators], verbs: [view]}
+  - {apiGroups: [picket.dev], resources: [picketspecs, nodefences], verbs: [get, list, watch]}
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [picket-cluster], verbs: [get]}
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["picket:gateway"], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: picket-installer}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: picket-installer}
+subjects: [{kind: ServiceAccount, name: picket-installer, namespace: kube-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: picket-installer, namespace: kube-system}
+rules:
+  # RBAC cannot limit a list to the Secrets that are labelled picket.dev/device.
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [picket-ca], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [picket-cluster], verbs: [get, create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: picket-installer, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: picket-installer}
+subjects: [{kind: ServiceAccount, name: picket-installer, namespace: kube-system}]
+---
+# The way in for `kubectl picket`, which must work with no quorum too.
+apiVersion: v1
+kind: Service
+metadata:
+  name: picket
+  namespace: kube-system
+  labels: {app.kubernetes.io/name: picket, app.kubernetes.io/part-of: picket}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: picket-installer}
+  ports:
+    - {name: gateway, port: 7424}
+    - {name: metrics, port: 7422}
+---
+# Puts the agent and the boot gate on each host. Only where the host can keep no services is the agent in the pod.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -92,6 +163,9 @@ spec:
       enableServiceLinks: false
       priorityClassName: system-node-critical
       tolerations: [{operator: Exists}]
+      imagePullSecrets: []
+      # To reach the host's systemd.
+      hostPID: true
       serviceAccountName: picket-agent
       nodeSelector: {"kubernetes.io/os":"linux"}
       terminationGracePeriodSeconds: 86400
@@ -118,23 +192,37 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/picket-agent}
             - {name: join, mountPath: /join, readOnly: true}
+        - name: install
+          image: "localhost/picket:0.2.0"
+          imagePullPolicy: IfNotPresent
+          command:
+            - picket
+            - chart
+            - install-agent
+            - --host-services=auto
+            - --
+            - "--metrics-listen=0.0.0.0:7423"
+            - --log-format=text
+          env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+          securityContext: {privileged: true, readOnlyRootFilesystem: true}
       containers:
-        # It has no liveness probe: to kill an agent is to reset its node.
         - name: agent
           image: "localhost/picket:0.2.0"
           imagePullPolicy: IfNotPresent
           command:
-            - picket-agent
-            - --bundle=/var/lib/picket-agent/bundle
+            - picket
+            - chart
+            - run-agent
+            - --
             - "--metrics-listen=0.0.0.0:7423"
             - --log-format=text
           env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
           ports: [{name: metrics, containerPort: 7423}]
+          # The agent's own, so that an upgrade waits for each before it stops the next.
           readinessProbe:
             httpGet: {host: 127.0.0.1, port: 7423, path: /readyz}
             periodSeconds: 5
           resources: {"requests":{"cpu":"20m","memory":"32Mi"}}
-          # Nothing less gives a container the watchdog's device.
           securityContext: {privileged: true, readOnlyRootFilesystem: true}
           volumeMounts:
             - {name: state, mountPath: /var/lib/picket-agent}
@@ -152,7 +240,7 @@ spec:
               - serviceAccountToken: {path: token, audience: picket.dev/join, expirationSeconds: 3600}
               - configMap: {name: picket-cluster}
 ---
-# Writes each coordinator's static pod, keys and secrets to its host. A running coordinator does not need it.
+# Puts a coordinator on each of its hosts, and copies Secrets and the spec to it. A running coordinator does not need it.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -162,7 +250,7 @@ metadata:
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: picket-installer}
-  # The probe may at first be answered by the coordinator that is being replaced.
+  # The probe may at first be answered by a static pod that is being replaced.
   minReadySeconds: 20
   updateStrategy:
     rollingUpdate: {maxUnavailable: 1}
@@ -170,27 +258,61 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: picket-installer, app.kubernetes.io/part-of: picket}
       annotations:
-        picket.dev/coordinator: "46981e671d2e9f84"
+        picket.dev/coordinator: "3e22243cf67497c1"
     spec:
       hostNetwork: true
       dnsPolicy: Default
       enableServiceLinks: false
       priorityClassName: system-node-critical
       tolerations: [{operator: Exists}]
+      imagePullSecrets: []
       nodeSelector: {}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               - matchExpressions: [{key: "node-role.kubernetes.io/control-plane", operator: Exists}]
-      automountServiceAccountToken: false
+              - matchExpressions: [{key: "picket.dev/coordinator", operator: Exists}]
+      # To reach the host's systemd.
+      hostPID: true
+      serviceAccountName: picket-installer
+      initContainers:
+        - name: install
+          image: "localhost/picket:0.2.0"
+          imagePullPolicy: IfNotPresent
+          command:
+            - picket
+            - chart
+            - install-coordinator
+            - "--cluster=picket"
+            - "--hosts=node-role.kubernetes.io/control-plane"
+            - "--hosts=picket.dev/coordinator"
+            - --host-services=auto
+            - --home=/var/lib/picket-coordinator
+            - --pod=/config/pod.yaml
+            - --manifests=/manifests
+            - --metrics-port=7422
+            - "--image=localhost/picket:0.2.0"
+            - --
+            - --join-account=kube-system/picket-agent
+            - "--metrics-listen=0.0.0.0:7422"
+            - --log-format=text
+          env:
+            - {name: PICKET_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: PICKET_HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            - {name: PICKET_API_PORT, value: "6443"}
+          securityContext: {privileged: true, readOnlyRootFilesystem: true}
+          volumeMounts:
+            - {name: config, mountPath: /config, readOnly: true}
+            - {name: home, mountPath: /var/lib/picket-coordinator}
+            - {name: manifests, mountPath: /manifests}
+            - {name: tmp, mountPath: /tmp}
       containers:
         - name: installer
           image: "localhost/picket:0.2.0"
           imagePullPolicy: IfNotPresent
-          command: [picket, static-pod, install, --sources=/sources, --home=/host/picket, --manifests=/host/manifests]
+          command: [picket, chart, keep, --home=/var/lib/picket-coordinator, --gateway-port=7424]
           env:
-            - {name: PICKET_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: PICKET_HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: PICKET_API_PORT, value: "6443"}
           # The coordinator's own, so that an upgrade waits for each before it stops the next.
@@ -199,87 +321,27 @@ spec:
             periodSeconds: 2
             failureThreshold: 1
           resources:
-            requests: {cpu: 1m, memory: 16Mi}
+            requests: {cpu: 5m, memory: 32Mi}
+          # It writes files that belong to the coordinator's user.
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE]}
             seLinuxOptions: {type: spc_t}
           volumeMounts:
-            - {name: ca, mountPath: /sources/_ca, readOnly: true}
-            - {name: account, mountPath: /sources/account, readOnly: true}
-            - {name: secrets, mountPath: /sources/secrets, readOnly: true}
-            - {name: config, mountPath: /sources/config, readOnly: true}
-            - {name: home, mountPath: /host/picket}
-            - {name: manifests, mountPath: /host/manifests}
+            - {name: home, mountPath: /var/lib/picket-coordinator}
+            - {name: tmp, mountPath: /tmp}
       volumes:
-        - {name: ca, secret: {secretName: picket-ca, defaultMode: 256}}
-        - name: account
-          secret:
-            secretName: picket-token
-            defaultMode: 256
-            items: [{key: token, path: token}, {key: ca.crt, path: ca.crt}]
-        - {name: secrets, secret: {secretName: picket-devices, defaultMode: 256, optional: true}}
         - {name: config, configMap: {name: picket-coordinator}}
-        - {name: home, hostPath: {path: "/var/lib/picket-coordinator", type: DirectoryOrCreate}}
+        - {name: home, hostPath: {path: /var/lib/picket-coordinator, type: DirectoryOrCreate}}
         - {name: manifests, hostPath: {path: "/etc/kubernetes/manifests", type: DirectoryOrCreate}}
+        - {name: tmp, emptyDir: {medium: Memory}}
 ---
-# Applies the spec, which agents wait for. A Job cannot be changed, so new values give it a new name.
-apiVersion: batch/v1
-kind: Job
-metadata:
-  name: picket-spec-51eb8af3
-  namespace: kube-system
-  labels: {app.kubernetes.io/name: picket-spec, app.kubernetes.io/part-of: picket}
+apiVersion: picket.dev/v1alpha1
+kind: PicketSpec
+metadata: {name: picket}
 spec:
-  backoffLimit: 8
-  template:
-    metadata:
-      labels: {app.kubernetes.io/name: picket-spec, app.kubernetes.io/part-of: picket}
-    spec:
-      hostNetwork: true
-      dnsPolicy: Default
-      enableServiceLinks: false
-      restartPolicy: Never
-      tolerations:
-        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-        - {key: node-role.kubernetes.io/etcd, operator: Exists}
-        - {key: CriticalAddonsOnly, operator: Exists}
-      nodeSelector: {}
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions: [{key: "node-role.kubernetes.io/control-plane", operator: Exists}]
-      initContainers:
-        - name: issue
-          image: "localhost/picket:0.2.0"
-          imagePullPolicy: IfNotPresent
-          command: [picket, issue, /sources, --admin=helm, --valid-for=1h, --out=/work/admin]
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: ca, mountPath: /sources/_ca, readOnly: true}
-            - {name: work, mountPath: /work}
-      automountServiceAccountToken: false
-      containers:
-        - name: apply
-          image: "localhost/picket:0.2.0"
-          imagePullPolicy: IfNotPresent
-          command: [picket, apply, --bundle=/work/admin, -f, /spec/spec.yaml]
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: work, mountPath: /work, readOnly: true}
-            - {name: spec, mountPath: /spec, readOnly: true}
-      volumes:
-        - {name: ca, secret: {secretName: picket-ca, defaultMode: 256}}
-        - {name: work, emptyDir: {medium: Memory}}
-        - {name: spec, configMap: {name: picket-spec}}
+  cluster: picket
 ---
 # Stops Kubernetes' forced detach, which takes a volume from a Node that is not Ready, six minutes after its pod is gone,
 # with no proof that the machine has stopped. docs/kubernetes.md explains it.

@@ -19,6 +19,7 @@ mod metrics;
 mod narrator;
 mod node;
 mod output;
+pub mod resolver;
 mod self_test;
 mod service;
 mod survival;

@@ -13,6 +13,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    picket_agent::resolver::use_no_modules();
     let Err(error) = picket_agent::run(Cli::parse().args) else { return ExitCode::SUCCESS };
     let _ = writeln!(std::io::stderr(), "error: {error:#}");
     ExitCode::FAILURE

@@ -1,6 +1,7 @@
 //! Talking to a running cluster: finding its leader, and following its events.
 
 mod events;
+pub mod kubernetes;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
@@ -9,7 +10,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use picket_coordinator::{MAX_DOCUMENT, report::status::Status};
 use picket_core::names::Name;
 use picket_proto::{
-    bundle::Bundle,
+    bundle::{Bundle, Coordinator},
     tls::{self, Credentials, Role},
     v1::{self, admin_client::AdminClient, certificates_client::CertificatesClient},
 };
@@ -28,26 +29,40 @@ const READ_PATIENCE: Duration = Duration::from_secs(3);
 const ORDER_PATIENCE: Duration = Duration::from_secs(15);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
+const NO_WAY_IN: &str = "no bundle and no kubeconfig: pass --bundle or --kubeconfig, or copy the admin folder from \
+                         `picket init` to ~/.config/picket/admin";
+
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Target {
     /// An admin's or a viewer's bundle [default: ~/.config/picket/admin, or else /etc/picket/admin]
     #[arg(long, env = "PICKET_BUNDLE", value_name = "DIR", global = true)]
     pub bundle: Option<PathBuf>,
+    #[command(flatten)]
+    kubernetes: kubernetes::Choice,
 }
 
 impl Target {
-    pub fn bundle(&self) -> Result<Bundle> {
+    /// Under kubectl, the cluster is the one that kubectl would choose, whatever bundle lies about.
+    fn bundle_dir(&self) -> Option<PathBuf> {
+        let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
         let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
         let config = config.or_else(|| Some(std::env::home_dir()?.join(".config")));
         let mut usual = config.into_iter().chain(["/etc".into()]).map(|folder| folder.join("picket/admin"));
-        let dir = self.bundle.clone().or_else(|| usual.find(|dir| dir.is_dir()));
-        let cure = "no bundle: pass --bundle, or copy the admin folder from `picket init` to ~/.config/picket/admin";
-        Ok(Bundle::load(dir.context(cure)?)?)
+        self.bundle.clone().or_else(|| usual.find(|dir| dir.is_dir() && !program.ends_with("kubectl-picket")))
     }
 
+    pub fn bundle(&self) -> Result<Bundle> {
+        Ok(Bundle::load(self.bundle_dir().context("no bundle: pass --bundle")?)?)
+    }
+
+    /// Call it inside a runtime.
     pub fn open(&self) -> Result<Cluster> {
-        Cluster::open(&self.bundle()?)
+        if !self.kubernetes.is_made() && self.bundle_dir().is_some() {
+            return Cluster::open(&self.bundle()?);
+        }
+        let kubernetes::Tunnels { credentials, coordinators } = self.kubernetes.open()?;
+        Ok(Cluster { has_routes: false, ..Cluster::direct(credentials, &coordinators) })
     }
 }
 
@@ -55,29 +70,36 @@ pub struct Cluster {
     credentials: Credentials,
     /// The bundle's coordinators, and those that they have told of.
     known: BTreeMap<Name, (Vec<String>, Channel)>,
+    /// Whether the addresses that coordinators tell of mean anything on this machine.
+    has_routes: bool,
 }
 
-enum Found {
-    Leader(Channel),
-    /// The one that is furthest along.
-    Follower(Channel),
+/// The leader or, without a quorum, the coordinator that is furthest along.
+struct Found {
+    name: Name,
+    channel: Channel,
+    location: v1::Location,
 }
 
 impl Cluster {
     /// Call it inside a runtime.
     pub fn open(bundle: &Bundle) -> Result<Self> {
-        let mut cluster = Self { credentials: Credentials::load(bundle)?, known: BTreeMap::new() };
-        for coordinator in &bundle.coordinators {
+        Ok(Self::direct(Credentials::load(bundle)?, &bundle.coordinators))
+    }
+
+    pub fn direct<'a>(credentials: Credentials, coordinators: impl IntoIterator<Item = &'a Coordinator>) -> Self {
+        let mut cluster = Self { credentials, known: BTreeMap::new(), has_routes: true };
+        for coordinator in coordinators {
             cluster.learn(&coordinator.name, &coordinator.addresses);
         }
-        Ok(cluster)
+        cluster
     }
 
     /// Gives a channel if this is news.
     fn learn(&mut self, name: &Name, addresses: &[String]) -> Option<Channel> {
         let mut all = self.known.get(name).map(|(known, _)| known.clone()).unwrap_or_default();
         let new: Vec<_> = addresses.iter().filter(|address| !all.contains(address)).cloned().collect();
-        if new.is_empty() {
+        if new.is_empty() || !self.has_routes {
             return None;
         }
         all.extend(new);
@@ -88,23 +110,25 @@ impl Cluster {
 
     /// Asks every coordinator at once, so that a dead one delays nothing.
     async fn survey(&mut self) -> Result<Found, tonic::Status> {
-        let ask = |client: Channel| async move {
+        let ask = |(name, client): (Name, Channel)| async move {
             let answer = timeout(LOCATE_TIMEOUT, admin(client.clone()).locate(v1::LocateRequest {})).await;
-            (client, answer.unwrap_or_else(|_| Err(tonic::Status::unavailable("no answer in time"))))
+            (name, client, answer.unwrap_or_else(|_| Err(tonic::Status::unavailable("no answer in time"))))
         };
-        let mut asked: FuturesUnordered<_> = self.known.values().map(|(_, client)| ask(client.clone())).collect();
+        let mut asked: FuturesUnordered<_> =
+            self.known.iter().map(|(name, (_, client))| ask((name.clone(), client.clone()))).collect();
         let (mut best, mut causes) = (None, Vec::new());
-        while let Some((client, answer)) = asked.next().await {
+        while let Some((name, channel, answer)) = asked.next().await {
             match answer.map(Response::into_inner) {
                 Ok(location) => {
                     for member in &location.coordinators {
-                        let news = member.name.parse().ok().and_then(|name| self.learn(&name, &member.addresses));
-                        asked.extend(news.map(ask));
+                        let Ok(name) = member.name.parse() else { continue };
+                        asked.extend(self.learn(&name, &member.addresses).map(|channel| ask((name, channel))));
                     }
-                    if location.leading {
-                        return Ok(Found::Leader(client));
+                    let found = Found { name, channel, location };
+                    if found.location.leading {
+                        return Ok(found);
                     }
-                    best = best.into_iter().chain([(location.applied, client)]).max_by_key(|(applied, _)| *applied);
+                    best = best.into_iter().chain([found]).max_by_key(|found| found.location.applied);
                 }
                 Err(status) if status.code() == Code::PermissionDenied => return Err(status),
                 Err(status) => causes.push(cause(&status)),
@@ -112,13 +136,13 @@ impl Cluster {
         }
         causes.sort();
         causes.dedup();
-        best.map(|(_, client)| Found::Follower(client)).ok_or_else(|| tonic::Status::unavailable(causes.join("; ")))
+        best.ok_or_else(|| tonic::Status::unavailable(causes.join("; ")))
     }
 
     async fn find(&mut self, until: Instant) -> Result<Found> {
         loop {
             match self.survey().await {
-                Ok(Found::Follower(_)) if Instant::now() < until => {}
+                Ok(found) if !found.location.leading && Instant::now() < until => {}
                 Err(status) if status.code() == Code::Unavailable && Instant::now() < until => {}
                 Err(status) if status.code() == Code::Unavailable => {
                     bail!(
@@ -134,10 +158,14 @@ impl Cluster {
 
     /// The leader or, without a quorum, any coordinator; and whether it is the leader.
     async fn anyone(&mut self) -> Result<(Client, bool)> {
-        Ok(match self.find(Instant::now() + READ_PATIENCE).await? {
-            Found::Leader(client) => (admin(client), true),
-            Found::Follower(client) => (admin(client), false),
-        })
+        let found = self.find(Instant::now() + READ_PATIENCE).await?;
+        Ok((admin(found.channel), found.location.leading))
+    }
+
+    /// What the leader or, without a quorum, any coordinator says of itself; and who that is.
+    pub async fn locate(&mut self) -> Result<(Name, v1::Location)> {
+        let found = self.find(Instant::now() + READ_PATIENCE).await?;
+        Ok((found.name, found.location))
     }
 
     /// Reads change nothing, so one that is cut short is simply made again.
@@ -179,10 +207,11 @@ impl Cluster {
         const UNSURE: &str = "the order may or may not have been carried out; look at `picket events`";
         let until = Instant::now() + ORDER_PATIENCE;
         loop {
-            let Found::Leader(client) = self.find(until).await? else {
+            let Found { channel, location, .. } = self.find(until).await?;
+            if !location.leading {
                 bail!("nothing was done: no leader has a quorum; start a majority of the coordinators");
-            };
-            match timeout(CALL_TIMEOUT, call(client)).await.context(UNSURE)? {
+            }
+            match timeout(CALL_TIMEOUT, call(channel)).await.context(UNSURE)? {
                 Ok(answer) => return Ok(answer.into_inner()),
                 Err(status) if !is_passing(&status) => bail!(cause(&status)),
                 Err(status) => {

@@ -1,6 +1,7 @@
 //! `picket apply`.
 
 use anyhow::{Context, Result};
+use picket_coordinator::kubernetes::resources;
 use picket_proto::v1;
 use picket_spec::Spec;
 
@@ -33,8 +34,15 @@ pub struct Args {
 pub async fn run(args: Args, ui: &Ui) -> Result<()> {
     let spec = input::read(&args.spec.file, picket_spec::MAX_BYTES)?;
     Spec::parse(&spec).with_context(|| args.spec.file.display().to_string())?;
-    let request = v1::ApplyRequest { spec, dry_run: args.dry_run };
+    let request = v1::ApplyRequest { spec, dry_run: args.dry_run, over_revision: None };
     let applied = args.target.open()?.order(async |mut client| client.apply(request.clone()).await).await?;
+
+    if applied.changed && applied.earlier_author == resources::spec::AUTHOR {
+        ui.warn(
+            "this overrides the PicketSpec resource, which stays out of force until you put the same spec into it; \
+             `kubectl describe picketspec` says how to go back instead",
+        );
+    }
 
     let mut config = similar::TextDiff::configure();
     let diff = config.timeout(std::time::Duration::from_secs(2)).diff_lines(&applied.before, &applied.after);

@@ -4,6 +4,7 @@
 mod agent;
 mod apply;
 mod certificate;
+mod chart;
 mod check;
 mod completions;
 mod coordinator;
@@ -20,7 +21,6 @@ mod node;
 mod pause;
 mod schema;
 mod snapshot;
-mod static_pod;
 mod status;
 mod token;
 
@@ -53,7 +53,7 @@ pub enum Command {
     Snapshot(snapshot::Args),
     Device(device::Args),
     Import(import::Args),
-    StaticPod(static_pod::Args),
+    Chart(chart::Args),
     Schema(schema::Args),
     Completions(completions::Args),
 }
@@ -85,7 +85,7 @@ impl Command {
             Self::Snapshot(args) => snapshot::run(args, ui),
             Self::Device(args) => device::run(args, ui),
             Self::Import(args) => import::run(args, ui),
-            Self::StaticPod(args) => static_pod::run(args, ui),
+            Self::Chart(args) => chart::run(args, ui),
             Self::Schema(args) => schema::run(args, ui),
             Self::Completions(args) => completions::run(args, ui),
         }

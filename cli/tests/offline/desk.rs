@@ -44,6 +44,8 @@ impl Desk {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_picket"));
         command.env_clear().current_dir(self.path(".")).args(line.split_whitespace());
+        // Never the cluster of whoever runs the tests.
+        command.env("KUBECONFIG", self.path("kubeconfig"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -1,6 +1,7 @@
 //! The commands that need no cluster, through the built binary.
 
 mod bundles;
+mod chart;
 mod check;
 mod desk;
 mod device;

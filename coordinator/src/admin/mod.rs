@@ -133,7 +133,9 @@ impl Admin for Service {
         let coordinators =
             members.map(|member| v1::location::Coordinator { name: member.name.into(), addresses: member.addresses });
         let applied = *self.engine.applied().borrow();
-        Ok(Response::new(v1::Location { leading, applied, coordinators: coordinators.collect() }))
+        let (revision, spec_author) = self.engine.read(|me, _| orders::last_apply(&me.state));
+        let (coordinators, spec_revision) = (coordinators.collect(), Some(revision));
+        Ok(Response::new(v1::Location { leading, applied, coordinators, spec_revision, spec_author }))
     }
 
     async fn status(&self, request: Request<v1::StatusRequest>) -> Answer<v1::Document> {

@@ -8,7 +8,7 @@ use picket_core::{
     names::{Epoch, Name},
     proof::Unproved,
     rules::{Change, Command, Refusal},
-    state::{Incarnation, Phase},
+    state::{Incarnation, Kind, Phase, State},
 };
 use picket_format::{SpecNeeds, spec_needs};
 use picket_proto::{clock, v1};
@@ -49,12 +49,23 @@ pub async fn apply(engine: &Engine, request: v1::ApplyRequest, by: String) -> Re
     }
     require_format(engine, &spec)?;
     validate_devices(engine, &spec).await?;
-    let old = engine.read(|me, _| me.state.spec.clone());
-    let applied = v1::Applied { before: old.resolved_yaml(), after: spec.resolved_yaml(), changed: old != spec };
-    if applied.changed && !request.dry_run {
+    let (old, (revision, earlier_author)) = engine.read(|me, _| (me.state.spec.clone(), last_apply(&me.state)));
+    if request.over_revision.is_some_and(|expected| expected != revision) {
+        return Err(Status::aborted("another spec was applied meanwhile"));
+    }
+    let (changed, adopts) = (old != spec, request.over_revision.is_some() && earlier_author != by);
+    let after = spec.resolved_yaml();
+    if (changed || adopts) && !request.dry_run {
         engine.command(Command::Apply { spec: Box::new(spec), by }).await?;
     }
-    Ok(applied)
+    Ok(v1::Applied { before: old.resolved_yaml(), after, changed, earlier_author })
+}
+
+/// The spec's revision and its author, whose name is the first word of the event in every format.
+pub fn last_apply(state: &State) -> (u64, String) {
+    let event = state.history.after(0).rfind(|event| event.kind == Kind::Applied);
+    let author = event.and_then(|event| event.detail.split(' ').next());
+    (state.cluster.spec_revision, author.unwrap_or_default().to_owned())
 }
 
 /// The log refuses it too, but cannot say which key it is, or who is behind.

@@ -12,6 +12,7 @@ use kube::{
     Config,
     config::{Kubeconfig, KubeconfigError},
 };
+use picket_proto::bundle::read_text;
 
 const LARGEST_KUBECONFIG: u64 = 4 << 20;
 
@@ -28,6 +29,9 @@ pub struct Args {
     /// An API server to try before the kubeconfig's; may be repeated
     #[arg(long, env = "PICKET_API_SERVER", value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
     pub api_server: Vec<Uri>,
+    /// A file of more such addresses, one a line. It is read again whenever the kubeconfig is
+    #[arg(long, env = "PICKET_API_SERVER_FILE", value_name = "FILE")]
+    pub api_server_file: Option<PathBuf>,
     /// Cluster API's management cluster; the context's namespace is watched for remediation requests
     #[arg(long, env = "PICKET_MANAGEMENT_KUBECONFIG", value_name = "FILE")]
     pub management_kubeconfig: Option<PathBuf>,
@@ -39,22 +43,28 @@ pub struct Access {
     /// `None` for the pod's service account.
     kubeconfig: Option<PathBuf>,
     addresses: Vec<Uri>,
+    address_file: Option<PathBuf>,
 }
 
 impl Args {
     pub(super) fn own(&self) -> Result<Option<Access>> {
         if self.kubeconfig.is_some() || self.in_cluster {
-            return Ok(Some(Access { kubeconfig: self.kubeconfig.clone(), addresses: self.api_server.clone() }));
+            let (addresses, address_file) = (self.api_server.clone(), self.api_server_file.clone());
+            return Ok(Some(Access { kubeconfig: self.kubeconfig.clone(), addresses, address_file }));
         }
         ensure!(
-            self.api_server.is_empty() && self.management_kubeconfig.is_none(),
+            self.api_server.is_empty() && self.api_server_file.is_none() && self.management_kubeconfig.is_none(),
             "--api-server and --management-kubeconfig need the cluster's own credentials: add --kubeconfig or --in-cluster"
         );
         Ok(None)
     }
 
     pub(super) fn management(&self) -> Option<Access> {
-        self.management_kubeconfig.clone().map(|path| Access { kubeconfig: Some(path), addresses: Vec::new() })
+        self.management_kubeconfig.clone().map(|path| Access {
+            kubeconfig: Some(path),
+            addresses: Vec::new(),
+            address_file: None,
+        })
     }
 }
 
@@ -70,6 +80,11 @@ impl Access {
         // kube would repeat a write by itself, without the confirmation that must come before each one.
         config.default_retry = false;
         let mut addresses = self.addresses.clone();
+        if let Some(path) = &self.address_file {
+            for (line, number) in read_text(path)?.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
+                addresses.push(address(line).map_err(|why| anyhow!("{}, line {number}: {why}", path.display()))?);
+            }
+        }
         if !addresses.contains(&config.cluster_url) {
             addresses.push(config.cluster_url.clone());
         }
@@ -131,7 +146,7 @@ current-context: x
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(file.path(), bytes).unwrap();
         let addresses = extra.iter().map(|text| address(text).unwrap()).collect();
-        let configs = Access { kubeconfig: Some(file.path().into()), addresses }.read();
+        let configs = Access { kubeconfig: Some(file.path().into()), addresses, address_file: None }.read();
         Ok(configs.map_err(|error| format!("{error:#}"))?.iter().map(|config| config.cluster_url.to_string()).collect())
     }
 
@@ -140,6 +155,23 @@ current-context: x
         let found = read(KUBECONFIG.as_bytes(), &["127.0.0.1:2"]).unwrap();
         assert_eq!(found, ["https://127.0.0.1:2/", "https://127.0.0.1:1/"]);
         assert_eq!(read(KUBECONFIG.as_bytes(), &["https://127.0.0.1:1"]).unwrap().len(), 1);
+    }
+
+    #[test]
+    fn a_file_of_addresses_is_read_each_time() {
+        let (kubeconfig, list) = (tempfile::NamedTempFile::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        std::fs::write(&kubeconfig, KUBECONFIG).unwrap();
+        let address_file = Some(list.path().into());
+        let access = Access { kubeconfig: Some(kubeconfig.path().into()), addresses: Vec::new(), address_file };
+        let ports = |text: &str| {
+            std::fs::write(&list, text).unwrap();
+            access
+                .read()
+                .map(|configs| configs.iter().flat_map(|config| config.cluster_url.port_u16()).collect::<Vec<_>>())
+        };
+        assert_eq!(ports("\u{feff}127.0.0.1:3\r\n\r\n127.0.0.1:2").unwrap(), [3, 2, 1]);
+        assert_eq!(ports("127.0.0.1:1\n").unwrap(), [1]);
+        assert!(ports("127.0.0.1:3\na b").unwrap_err().to_string().contains("line 2"));
     }
 
     #[test]

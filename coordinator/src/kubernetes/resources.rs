@@ -1,5 +1,7 @@
 //! Picket's custom resources. deploy/crds is generated from these types.
 
+pub mod spec;
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
@@ -90,7 +92,7 @@ pub struct Template {
     pub spec: PicketRemediationSpec,
 }
 
-pub fn definitions() -> [CustomResourceDefinition; 3] {
+pub fn definitions() -> [CustomResourceDefinition; 4] {
     let (mut fence, mut request, mut template) =
         (NodeFence::crd(), PicketRemediation::crd(), PicketRemediationTemplate::crd());
     // Only Picket writes a NodeFence, and all of it at once.
@@ -101,7 +103,7 @@ pub fn definitions() -> [CustomResourceDefinition; 3] {
     for definition in [&mut request, &mut template] {
         definition.metadata.labels = Some(BTreeMap::from(contracts.clone()));
     }
-    [fence, request, template]
+    [fence, request, template, spec::definition()]
 }
 
 #[cfg(test)]
@@ -113,7 +115,7 @@ mod tests {
     #[test]
     fn deploy_has_these_definitions() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/crds");
-        let cure = "run `PICKET_WRITE_CRDS=1 cargo test -p picket-coordinator --lib definitions`";
+        let cure = "run `PICKET_WRITE_CRDS=1 cargo test --workspace --lib definitions`, then deploy/helm/render.sh";
         let mut files = BTreeSet::new();
         for definition in definitions() {
             let path = folder.join(format!("{}.yaml", definition.spec.names.plural));

@@ -1,5 +1,18 @@
+{{- define "picket.imageName" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- end }}
+
+{{- define "picket.coordinatorImageName" -}}
+{{ include "picket.imageName" . }}{{ if .Values.image.fenceAgents }}-agents{{ end }}
+{{- end }}
+
 {{- define "picket.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+image: {{ include "picket.imageName" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "picket.coordinatorImage" -}}
+image: {{ include "picket.coordinatorImageName" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -8,42 +21,27 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {app.kubernetes.io/name: {{ . }}, app.kubernetes.io/part-of: picket}
 {{- end }}
 
-{{- /* No pod network, no cluster DNS, and no taint that keeps it off a node: Picket's own least of all. */}}
-{{- define "picket.pod" -}}
+{{- /* No pod network and no cluster DNS. */}}
+{{- define "picket.onHostNetwork" -}}
 hostNetwork: true
 dnsPolicy: Default
 enableServiceLinks: false
+{{- end }}
+
+{{- define "picket.pullSecrets" -}}
+imagePullSecrets: [{{ range $at, $name := .Values.image.pullSecrets }}{{ if $at }}, {{ end }}{name: {{ quote $name }}}{{ end }}]
+{{- end }}
+
+{{- /* No taint keeps it off a node: Picket's own least of all. */}}
+{{- define "picket.pod" -}}
+{{ include "picket.onHostNetwork" . }}
 priorityClassName: system-node-critical
 tolerations: [{operator: Exists}]
 {{- end }}
 
-{{- /* A Job runs once, so it must not be placed on, or stay on, a node that is dead. */}}
-{{- define "picket.job" -}}
-hostNetwork: true
-dnsPolicy: Default
-enableServiceLinks: false
-restartPolicy: Never
-tolerations:
-  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-  - {key: node-role.kubernetes.io/etcd, operator: Exists}
-  - {key: CriticalAddonsOnly, operator: Exists}
-{{- if not (hasPrefix "node-role.kubernetes.io/" .Values.coordinator.nodeLabel) }}
-  - {key: {{ .Values.coordinator.nodeLabel | quote }}, operator: Exists}
-{{- end }}
-{{ include "picket.coordinatorHosts" . }}
-initContainers:
-  - name: issue
-    {{- include "picket.image" . | nindent 4 }}
-    command: [picket, issue, /sources, --admin=helm, --valid-for=1h, --out=/work/admin]
-    {{- include "picket.confined" . | nindent 4 }}
-    volumeMounts:
-      - {name: ca, mountPath: /sources/_ca, readOnly: true}
-      - {name: work, mountPath: /work}
-{{- end }}
-
-{{- define "picket.jobVolumes" -}}
-- {name: ca, secret: {secretName: picket-ca, defaultMode: 256}}
-- {name: work, emptyDir: {medium: Memory}}
+{{- /* The labels, any one of which gives a host a coordinator. */}}
+{{- define "picket.coordinatorLabels" -}}
+{{ list .Values.coordinator.nodeLabel "picket.dev/coordinator" | uniq | join " " }}
 {{- end }}
 
 {{- /* Only these hosts may read the CA's key. */}}
@@ -53,7 +51,9 @@ affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms:
-        - matchExpressions: [{key: {{ .Values.coordinator.nodeLabel | quote }}, operator: Exists}]
+        {{- range include "picket.coordinatorLabels" . | splitList " " }}
+        - matchExpressions: [{key: {{ quote . }}, operator: Exists}]
+        {{- end }}
 {{- end }}
 
 {{- define "picket.confined" -}}
@@ -77,8 +77,40 @@ securityContext:
 {{- end }}
 {{- end }}
 
-{{- /* The static pod. The installer fills in the API servers. */}}
-{{- define "picket.coordinator" -}}
+{{- /* As a list's items. */}}
+{{- define "picket.coordinatorFlags" -}}
+- --join-account=kube-system/picket-agent
+- "--metrics-listen={{ .Values.metrics.address }}:{{ .Values.metrics.coordinatorPort }}"
+- --log-format={{ .Values.logFormat }}
+{{- range .Values.coordinator.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{- define "picket.agentFlags" -}}
+- "--metrics-listen={{ .Values.metrics.address }}:{{ .Values.metrics.agentPort }}"
+- --log-format={{ .Values.logFormat }}
+{{- with .Values.agent.watchdog }}
+- {{ printf "--watchdog=%s" . | quote }}
+{{- end }}
+{{- range .Values.agent.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{- /* A check that lost its files in the move to the host would fail, and have its node fenced. */}}
+{{- define "picket.agentServices" -}}
+{{- $services := .Values.hostServices }}
+{{- $paths := dict }}
+{{- range .Values.agent.extraVolumes }}{{ $_ := set $paths .name (.hostPath).path }}{{ end }}
+{{- range .Values.agent.extraVolumeMounts }}
+{{- if and (eq $services "auto") (or .subPath (ne (toString (get $paths .name)) .mountPath)) }}{{ $services = "never" }}{{ end }}
+{{- end }}
+{{- $services }}
+{{- end }}
+
+{{- /* For a host that cannot keep a service. */}}
+{{- define "picket.staticPod" -}}
 apiVersion: v1
 kind: Pod
 metadata:
@@ -91,7 +123,7 @@ spec:
   priority: 2000001000
   containers:
     - name: coordinator
-      {{- include "picket.image" . | nindent 6 }}
+      {{- include "picket.coordinatorImage" . | nindent 6 }}
       command:
         - picket
         - coordinator
@@ -99,13 +131,8 @@ spec:
         - --data-dir=/picket/data
         - --secrets-dir=/picket/secrets
         - --kubeconfig=/picket/kubeconfig
-        - "--api-server=@API_SERVERS@"
-        - --join-account=kube-system/picket-agent
-        - "--metrics-listen={{ .Values.metrics.address }}:{{ .Values.metrics.coordinatorPort }}"
-        - --log-format={{ .Values.logFormat }}
-        {{- range .Values.coordinator.extraArgs }}
-        - {{ quote . }}
-        {{- end }}
+        - --api-server-file=/picket/api-servers
+        {{- include "picket.coordinatorFlags" . | nindent 8 }}
       ports: [{name: metrics, containerPort: {{ .Values.metrics.coordinatorPort }}}]
       readinessProbe:
         httpGet: {host: 127.0.0.1, port: {{ .Values.metrics.coordinatorPort }}, path: /readyz}
@@ -117,4 +144,64 @@ spec:
   volumes:
     - {name: home, hostPath: {path: {{ .Values.coordinator.hostDir | quote }}, type: Directory}}
     - {name: tmp, emptyDir: {medium: Memory}}
+{{- end }}
+
+{{- /*
+A Job that runs `picket chart ACTION` at a hook, and an account with these rules that lasts as long. It takes `root`,
+`action`, `hook`, `kind` (Role or ClusterRole) and `rules`. A Job runs once, so it tolerates no dead node's taints.
+*/}}
+{{- define "picket.hook" -}}
+{{- $name := printf "picket-%s" .action }}
+{{- $hook := printf `helm.sh/hook: %s, helm.sh/hook-delete-policy: "before-hook-creation,hook-succeeded"` .hook }}
+{{- $where := ternary ", namespace: kube-system" "" (eq .kind "Role") -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: {{ $name }}, namespace: kube-system, annotations: { {{- $hook -}} }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}
+metadata: {name: {{ $name }}{{ $where }}, annotations: { {{- $hook -}} }}
+rules:
+  {{- .rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata: {name: {{ $name }}{{ $where }}, annotations: { {{- $hook -}} }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ $name }}}
+subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: kube-system}]
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: {{ $name }}, namespace: kube-system, annotations: { {{- $hook }}, helm.sh/hook-weight: "1"}}
+spec:
+  backoffLimit: 0
+  template:
+    metadata:
+      labels: {{ include "picket.labels" $name }}
+    spec:
+      {{- include "picket.onHostNetwork" .root | nindent 6 }}
+      {{- include "picket.pullSecrets" .root | nindent 6 }}
+      serviceAccountName: {{ $name }}
+      restartPolicy: Never
+      nodeSelector: {kubernetes.io/os: linux}
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            {{- range include "picket.coordinatorLabels" .root | splitList " " }}
+            - {weight: 100, preference: {matchExpressions: [{key: {{ quote . }}, operator: Exists}]}}
+            {{- end }}
+      tolerations:
+        {{- $roles := list "node-role.kubernetes.io/master" "node-role.kubernetes.io/etcd" "CriticalAddonsOnly" }}
+        {{- range include "picket.coordinatorLabels" .root | splitList " " | concat $roles | uniq }}
+        - {key: {{ quote . }}, operator: Exists}
+        {{- end }}
+      containers:
+        - name: {{ .action }}
+          {{- include "picket.image" .root | nindent 10 }}
+          command: [picket, chart, {{ .action }}]
+          env:
+            {{- include "picket.apiServers" .root | nindent 12 }}
+          {{- include "picket.confined" .root | nindent 10 }}
+          volumeMounts: [{name: tmp, mountPath: /tmp}]
+      volumes: [{name: tmp, emptyDir: {medium: Memory}}]
 {{- end }}

@@ -4,6 +4,7 @@ kind: ServiceAccount
 metadata: {name: picket-agent, namespace: kube-system}
 automountServiceAccountToken: false
 ---
+# Puts the agent and the boot gate on each host. Only where the host can keep no services is the agent in the pod.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -20,6 +21,9 @@ spec:
       labels: {{ include "picket.labels" "picket-agent" }}
     spec:
       {{- include "picket.pod" . | nindent 6 }}
+      {{- include "picket.pullSecrets" . | nindent 6 }}
+      # To reach the host's systemd.
+      hostPID: true
       serviceAccountName: picket-agent
       nodeSelector: {{ toJson .Values.agent.nodeSelector }}
       terminationGracePeriodSeconds: {{ int .Values.agent.terminationGracePeriodSeconds }}
@@ -41,28 +45,33 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/picket-agent}
             - {name: join, mountPath: /join, readOnly: true}
+        - name: install
+          {{- include "picket.image" . | nindent 10 }}
+          command:
+            - picket
+            - chart
+            - install-agent
+            - --host-services={{ include "picket.agentServices" . }}
+            - --
+            {{- include "picket.agentFlags" . | nindent 12 }}
+          env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+          securityContext: {privileged: true, readOnlyRootFilesystem: true}
       containers:
-        # It has no liveness probe: to kill an agent is to reset its node.
         - name: agent
           {{- include "picket.image" . | nindent 10 }}
           command:
-            - picket-agent
-            - --bundle=/var/lib/picket-agent/bundle
-            - "--metrics-listen={{ .Values.metrics.address }}:{{ .Values.metrics.agentPort }}"
-            - --log-format={{ .Values.logFormat }}
-            {{- with .Values.agent.watchdog }}
-            - {{ printf "--watchdog=%s" . | quote }}
-            {{- end }}
-            {{- range .Values.agent.extraArgs }}
-            - {{ quote . }}
-            {{- end }}
+            - picket
+            - chart
+            - run-agent
+            - --
+            {{- include "picket.agentFlags" . | nindent 12 }}
           env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
           ports: [{name: metrics, containerPort: {{ .Values.metrics.agentPort }}}]
+          # The agent's own, so that an upgrade waits for each before it stops the next.
           readinessProbe:
             httpGet: {host: 127.0.0.1, port: {{ .Values.metrics.agentPort }}, path: /readyz}
             periodSeconds: 5
           resources: {{ toJson .Values.agent.resources }}
-          # Nothing less gives a container the watchdog's device.
           securityContext: {privileged: true, readOnlyRootFilesystem: true}
           volumeMounts:
             - {name: state, mountPath: /var/lib/picket-agent}

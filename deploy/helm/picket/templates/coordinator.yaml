@@ -1,4 +1,4 @@
-# A static pod cannot have a projected token, and one that expired during an outage would hold up the releases after it.
+# A coordinator cannot have a projected token, and one that expired during an outage would hold up the releases after it.
 apiVersion: v1
 kind: Secret
 type: kubernetes.io/service-account-token
@@ -12,9 +12,24 @@ kind: ConfigMap
 metadata: {name: picket-coordinator, namespace: kube-system}
 data:
   pod.yaml: |
-    {{- include "picket.coordinator" . | nindent 4 }}
+    {{- include "picket.staticPod" . | nindent 4 }}
 ---
-# Writes each coordinator's static pod, keys and secrets to its host. A running coordinator does not need it.
+# The way in for `kubectl picket`, which must work with no quorum too.
+apiVersion: v1
+kind: Service
+metadata:
+  name: picket
+  namespace: kube-system
+  labels: {{ include "picket.labels" "picket" }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: picket-installer}
+  ports:
+    - {name: gateway, port: {{ .Values.gatewayPort }}}
+    - {name: metrics, port: {{ .Values.metrics.coordinatorPort }}}
+---
+# Puts a coordinator on each of its hosts, and copies Secrets and the spec to it. A running coordinator does not need it.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -24,7 +39,7 @@ metadata:
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: picket-installer}
-  # The probe may at first be answered by the coordinator that is being replaced.
+  # The probe may at first be answered by a static pod that is being replaced.
   minReadySeconds: 20
   updateStrategy:
     rollingUpdate: {maxUnavailable: 1}
@@ -32,17 +47,49 @@ spec:
     metadata:
       labels: {{ include "picket.labels" "picket-installer" }}
       annotations:
-        picket.dev/coordinator: {{ include "picket.coordinator" . | sha256sum | trunc 16 | quote }}
+        picket.dev/coordinator: {{ include "picket.staticPod" . | sha256sum | trunc 16 | quote }}
     spec:
       {{- include "picket.pod" . | nindent 6 }}
+      {{- include "picket.pullSecrets" . | nindent 6 }}
       {{- include "picket.coordinatorHosts" . | nindent 6 }}
-      automountServiceAccountToken: false
+      # To reach the host's systemd.
+      hostPID: true
+      serviceAccountName: picket-installer
+      initContainers:
+        - name: install
+          {{- include "picket.coordinatorImage" . | nindent 10 }}
+          command:
+            - picket
+            - chart
+            - install-coordinator
+            - {{ printf "--cluster=%s" .Values.spec.cluster | quote }}
+            {{- range include "picket.coordinatorLabels" . | splitList " " }}
+            {{- $selector := list . }}
+            {{- range $key, $value := $.Values.coordinator.nodeSelector }}{{ $selector = append $selector (printf "%s=%s" $key $value) }}{{ end }}
+            - {{ join "," $selector | printf "--hosts=%s" | quote }}
+            {{- end }}
+            - --host-services={{ .Values.hostServices }}
+            - --home={{ .Values.coordinator.hostDir }}
+            - --pod=/config/pod.yaml
+            - --manifests=/manifests
+            - --metrics-port={{ .Values.metrics.coordinatorPort }}
+            - {{ include "picket.coordinatorImageName" . | printf "--image=%s" | quote }}
+            - --
+            {{- include "picket.coordinatorFlags" . | nindent 12 }}
+          env:
+            - {name: PICKET_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- include "picket.apiServers" . | nindent 12 }}
+          securityContext: {privileged: true, readOnlyRootFilesystem: true}
+          volumeMounts:
+            - {name: config, mountPath: /config, readOnly: true}
+            - {name: home, mountPath: {{ .Values.coordinator.hostDir }}}
+            - {name: manifests, mountPath: /manifests}
+            - {name: tmp, mountPath: /tmp}
       containers:
         - name: installer
           {{- include "picket.image" . | nindent 10 }}
-          command: [picket, static-pod, install, --sources=/sources, --home=/host/picket, --manifests=/host/manifests]
+          command: [picket, chart, keep, --home={{ .Values.coordinator.hostDir }}, --gateway-port={{ .Values.gatewayPort }}]
           env:
-            - {name: PICKET_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             {{- include "picket.apiServers" . | nindent 12 }}
           # The coordinator's own, so that an upgrade waits for each before it stops the next.
           readinessProbe:
@@ -50,23 +97,18 @@ spec:
             periodSeconds: 2
             failureThreshold: 1
           resources:
-            requests: {cpu: 1m, memory: 16Mi}
-          {{- include "picket.confinedOnHost" . | nindent 10 }}
+            requests: {cpu: 5m, memory: 32Mi}
+          # It writes files that belong to the coordinator's user.
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE]}
+            seLinuxOptions: {type: spc_t}
           volumeMounts:
-            - {name: ca, mountPath: /sources/_ca, readOnly: true}
-            - {name: account, mountPath: /sources/account, readOnly: true}
-            - {name: secrets, mountPath: /sources/secrets, readOnly: true}
-            - {name: config, mountPath: /sources/config, readOnly: true}
-            - {name: home, mountPath: /host/picket}
-            - {name: manifests, mountPath: /host/manifests}
+            - {name: home, mountPath: {{ .Values.coordinator.hostDir }}}
+            - {name: tmp, mountPath: /tmp}
       volumes:
-        - {name: ca, secret: {secretName: picket-ca, defaultMode: 256}}
-        - name: account
-          secret:
-            secretName: picket-token
-            defaultMode: 256
-            items: [{key: token, path: token}, {key: ca.crt, path: ca.crt}]
-        - {name: secrets, secret: {secretName: picket-devices, defaultMode: 256, optional: true}}
         - {name: config, configMap: {name: picket-coordinator}}
-        - {name: home, hostPath: {path: {{ .Values.coordinator.hostDir | quote }}, type: DirectoryOrCreate}}
+        - {name: home, hostPath: {path: {{ .Values.coordinator.hostDir }}, type: DirectoryOrCreate}}
         - {name: manifests, hostPath: {path: {{ .Values.coordinator.manifestsDir | quote }}, type: DirectoryOrCreate}}
+        - {name: tmp, emptyDir: {medium: Memory}}

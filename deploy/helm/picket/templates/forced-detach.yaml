@@ -1,3 +1,3 @@
 {{- if .Values.forcedDetachPolicy.create }}
-{{ .Files.Get "forced-detach.yaml" }}
+{{ .Files.Get "files/forced-detach.yaml" | required "the chart is damaged: it has no files/forced-detach.yaml" }}
 {{- end }}

@@ -1,3 +1,3 @@
 {{- if .Values.rbac.create }}
-{{ .Files.Get "rbac.yaml" }}
+{{ .Files.Get "files/rbac.yaml" | required "the chart is damaged: it has no files/rbac.yaml" }}
 {{- end }}

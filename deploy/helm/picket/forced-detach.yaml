@@ -1,1 +1,0 @@
-../../forced-detach.yaml
