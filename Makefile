@@ -16,7 +16,7 @@ SHELL_FILES = $(sort $(filter %.sh,$(FILES)) $(shell awk 'FNR == 1 { if (/^.!.*[
 TEST_PATHS = $(wildcard */tests/*.rs) $(patsubst %/main.rs,%,$(wildcard */tests/*/main.rs))
 CHECK_TESTS = $(filter-out drivers runner evidence,$(sort $(basename $(notdir $(TEST_PATHS)))))
 
-.PHONY: test check setup rust-lint lint unit sim binaries lab jepsen release bench packages
+.PHONY: test check setup rust-lint lint unit sim binaries lab jepsen release bench programs packages dist
 .NOTPARALLEL:
 
 test: setup lint unit sim lab
@@ -38,7 +38,8 @@ lint: setup rust-lint
 	ruff format --no-cache --check .
 	cargo-deny --locked check licenses bans
 	helm lint --strict --kube-version 1.34.0 deploy/helm/picket
-	fresh=$$(mktemp -d) && trap 'rm -rf $$fresh' EXIT && deploy/helm/render.sh $$fresh && diff -ru deploy/manifests $$fresh
+	fresh=$$(mktemp -d) && trap 'rm -rf $$fresh' EXIT && cp -r deploy/. $$fresh && deploy/helm/render.sh $$fresh && diff -ru deploy $$fresh
+	actionlint
 
 unit: setup
 	$(CARGO) test --locked --workspace
@@ -67,7 +68,15 @@ bench: setup release
 	$(AS_ROOT) $(TARGET)/release/picket-jepsen bench run --out $(TARGET)/bench $(ONLY)
 	$(TARGET)/release/picket-jepsen bench report $(TARGET)/bench
 
-# `make packages FROM=DIR` packs the programs in DIR, and builds none.
-packages:
-	$(if $(FROM),,$(CARGO) build --locked --release -p picket -p picket-agent)
+# What is shipped. Each program carries its C library, and so runs on hosts that have an older one, or none.
+programs:
+	$(CARGO) rustc --locked --release -p picket --bin picket -- -C target-feature=+crt-static
+	$(CARGO) rustc --locked --release -p picket-agent --bin picket-agent -- -C target-feature=+crt-static
+
+# With FROM=DIR, these two pack the programs in DIR, and build none.
+packages: $(if $(FROM),,programs)
 	deploy/packages/build $(or $(FROM),$(TARGET)/release) $(TARGET)/packages $(FORMATS)
+
+# `make dist IMAGE=REPOSITORY` names the images, in the chart too. It needs buildah, mmdebstrap, rpmbuild and helm.
+dist: $(if $(FROM),,programs)
+	$(AS_ROOT) env IMAGE="$(IMAGE)" deploy/dist $(or $(FROM),$(TARGET)/release) dist

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Lays out the image's files in ROOT: the two programs, the libraries that they load, and the public CAs.
+# Lays out the image's files in ROOT: the two programs, any libraries that they load, and the public CAs.
 set -eu
 [ $# = 2 ] || { echo "usage: $0 BINARIES ROOT" >&2; exit 2; }
 binaries=$1 root=$2
@@ -8,10 +8,10 @@ umask 022
 mkdir -p "$root/usr/bin" "$root/etc/ssl/certs" "$root/tmp"
 chmod 1777 "$root/tmp"
 for program in picket picket-agent; do
-  [ -x "$binaries/$program" ] || { echo "$binaries has no $program: run cargo build --release --workspace" >&2; exit 1; }
+  [ -x "$binaries/$program" ] || { echo "$binaries has no $program: run make programs" >&2; exit 1; }
   strip -o "$root/usr/bin/$program" "$binaries/$program"
-  ldd "$binaries/$program" | grep -o '/[^ ]*' | while read -r library; do
-    install -D "$library" "$root$library"
+  ldd "$binaries/$program" 2>/dev/null | grep -o '/[^ ]*' | while read -r library; do
+    [ -e "$root$library" ] || install -D "$library" "$root$library"
   done
 done
 for bundle in /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt; do

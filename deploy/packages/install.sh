@@ -20,13 +20,13 @@ if [ "$1" = install ]; then
   find . -mindepth 1 -type d | while read -r folder; do mkdir -p "/$folder"; done
   find etc -type f | while read -r file; do [ -e "/$file" ] || cp "$file" "/$file"; done
   # Renamed into place, so that an agent which restarts meanwhile never finds half a program.
-  find usr -type f | while read -r file; do
-    cp "$file" "/$file.new"
+  find usr ! -type d | while read -r file; do
+    cp -P "$file" "/$file.new"
     mv "/$file.new" "/$file"
   done
   after_install
 else
   before_removal
-  find usr -type f | while read -r file; do rm -f "/$file"; done
+  find usr ! -type d | while read -r file; do rm -f "/$file"; done
   after_removal
 fi
