@@ -1,10 +1,10 @@
 #!/bin/sh
-# Packs programs that are already built into an image archive, with buildah. With --agents it makes the variant that has
-# ClusterLabs' fence agents, from this Debian machine's own release; that takes root, mmdebstrap and its mirror.
+# Packs programs that are already built into an image archive, with buildah and no network. With --agents it makes the
+# variant that has ClusterLabs' fence agents, from a folder that agents-root.sh made.
 set -eu
 agents=
-[ "${1:-}" != --agents ] || { agents=yes; shift; }
-[ $# = 3 ] || { echo "usage: $0 [--agents] BINARIES IMAGE ARCHIVE" >&2; exit 2; }
+[ "${1:-}" != --agents ] || { agents=$2; shift 2; }
+[ $# = 3 ] || { echo "usage: $0 [--agents ROOT] BINARIES IMAGE ARCHIVE" >&2; exit 2; }
 binaries=$1 image=$2 archive=$3
 
 work=$(mktemp -d)
@@ -14,15 +14,8 @@ build() { buildah --root "$work/store" --runroot "$work/run" --storage-driver vf
 
 container=$(build from scratch)
 build config --env PATH=/usr/bin --entrypoint '["/usr/bin/picket"]' --cmd '' "$container"
-if [ $agents ]; then
-  # shellcheck source=/dev/null
-  . /etc/os-release
-  mirror=$(apt-get indextargets --format "\$(REPO_URI)" "Origin: Debian" "Codename: $VERSION_CODENAME" | sed -n 1p)
-  mmdebstrap --quiet --variant=essential --include="$(paste -sd, "$(dirname "$0")/agents-packages.txt")" \
-    --aptopt='Acquire::Check-Valid-Until "false"' --dpkgopt='path-exclude=/usr/share/locale/*' \
-    --dpkgopt='path-exclude=/usr/share/man/*' "$VERSION_CODENAME" "$work/root" "deb $mirror $VERSION_CODENAME main"
-  # These describe this machine.
-  rm -rf "$work/root/etc/apt" "$work/root/etc/hostname" "$work/root/etc/resolv.conf"
+if [ -n "$agents" ]; then
+  cp -a "$agents" "$work/root"
   build config --env PATH=/usr/sbin:/usr/bin --env PICKET_AGENTS_DIR=/usr/sbin "$container"
 fi
 "$(dirname "$0")/rootfs.sh" "$binaries" "$work/root"
