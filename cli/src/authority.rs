@@ -10,6 +10,7 @@ use picket_core::names::Name;
 use picket_proto::{
     bundle::{self, Bundle, CA, CA_KEY, Coordinator},
     pki::Authority,
+    roster,
     site::{self, Founding},
     tls::Role,
 };
@@ -29,11 +30,33 @@ pub struct Site {
 
 impl Site {
     pub fn load(dir: &Path) -> Result<Self> {
-        let folder = dir.join(FOLDER);
-        ensure!(folder.exists(), "{} holds no CA: name the folder that `picket init` wrote", dir.display());
-        let Founding { cluster, coordinators } = Founding::load(&folder)?;
-        let authority = read_authority(&folder.join(CA), &folder.join(CA_KEY))?;
-        Ok(Self { dir: dir.to_owned(), cluster, founders: coordinators, authority })
+        let folder = if dir.join(CA_KEY).exists() { dir.to_owned() } else { dir.join(FOLDER) };
+        let cure = "name the folder that `picket init` wrote, or a coordinator's bundle";
+        ensure!(folder.exists(), "{} holds no CA: {cure}", dir.display());
+        let (cluster, founders) = match Founding::load(&folder) {
+            Err(_) if is_bundle(&folder) => {
+                Bundle::load(&folder).map(|bundle| (bundle.cluster, bundle.coordinators))?
+            }
+            founding => founding.map(|founding| (founding.cluster, founding.coordinators))?,
+        };
+        let authority =
+            Authority::load(&folder).with_context(|| format!("cannot use the CA in {}", folder.display()))?;
+        Ok(Self { dir: dir.to_owned(), cluster, founders, authority })
+    }
+
+    /// Where a new bundle is to look for the cluster: at the members that were last seen from this folder, or else at
+    /// the founders, and at the coordinators that it has issued for since.
+    pub fn coordinators(&self) -> Vec<Coordinator> {
+        let seen = roster::load(&if is_bundle(&self.dir) { self.dir.clone() } else { self.dir.join("admin") });
+        let members = if seen.is_empty() { self.founders.clone() } else { seen };
+        roster::distinct(members.into_iter().chain(roster::load(&self.dir.join(FOLDER))))
+    }
+
+    pub fn note_issued(&self, coordinator: Coordinator) -> Result<()> {
+        let folder = self.dir.join(FOLDER);
+        let others = roster::load(&folder).into_iter().filter(|other| other.name != coordinator.name);
+        let all = roster::distinct([coordinator.clone()].into_iter().chain(others));
+        if folder.exists() { Ok(roster::store(&folder, &all)?) } else { Ok(()) }
     }
 
     pub fn create(&self) -> Result<()> {
@@ -54,6 +77,10 @@ impl Site {
             addresses: Vec::new(),
         }
     }
+}
+
+pub fn is_bundle(dir: &Path) -> bool {
+    dir.join(bundle::MANIFEST).exists()
 }
 
 pub fn read_authority(cert: &Path, key: &Path) -> Result<Authority> {

@@ -8,6 +8,7 @@ pub mod engine;
 mod grantor;
 pub mod kubernetes;
 mod listen;
+mod members;
 mod metrics;
 pub mod raft;
 pub mod report;

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result};
-use picket_proto::listen;
+use picket_proto::{address, listen};
 use tokio::net::TcpListener;
 
 /// Binds `chosen` or, if that is empty, each of this coordinator's own addresses. Where one of those is a name, or is
@@ -14,7 +14,7 @@ pub fn bind(chosen: &[SocketAddr], own: &[String]) -> Result<Vec<TcpListener>> {
         return chosen.iter().map(|&address| listen::on(address).with_context(|| fail(address))).collect();
     }
     let port = |address: &String| address.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());
-    let is_here = |address: &SocketAddr| std::net::UdpSocket::bind((address.ip(), 0)).is_ok();
+    let is_here = |address: &SocketAddr| address::is_local(address.ip());
     let local = |address: &String| address.parse::<SocketAddr>().ok().filter(is_here);
     let mut everywhere: Vec<_> = own.iter().filter(|address| local(address).is_none()).filter_map(port).collect();
     everywhere.sort_unstable();
@@ -26,4 +26,9 @@ pub fn bind(chosen: &[SocketAddr], own: &[String]) -> Result<Vec<TcpListener>> {
         .iter()
         .map(|&port| listen::everywhere(port).with_context(|| fail((Ipv4Addr::UNSPECIFIED, port).into())));
     specific.chain(wildcard).collect()
+}
+
+/// Whether none of these sockets can be reached any more.
+pub fn is_lost(bound: &[SocketAddr]) -> bool {
+    !bound.iter().any(|socket| socket.ip().is_unspecified() || address::is_local(socket.ip()))
 }

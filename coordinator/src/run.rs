@@ -18,6 +18,7 @@ use crate::{
     engine::{Engine, Orchestrator},
     kubernetes::{self, Kubernetes},
     listen,
+    members::Members,
     metrics::Metrics,
     server::Server,
     store::DataDir,
@@ -102,11 +103,12 @@ async fn serve(args: Args) -> Result<End> {
         let cure = || format!("cannot listen on {address}; free the port, or change --metrics-listen");
         tokio::spawn(metrics.clone().serve(listener.with_context(cure)?));
     }
+    let members = Members::new(engine.clone(), &bundle, data.clone(), kubernetes.clone());
     let certificates = Certificates::new(args.joining, engine.clone(), &bundle, kubernetes)?;
 
     let addresses: Vec<_> = listeners.iter().filter_map(|listener| listener.local_addr().ok()).collect();
     // The server outlives the rest: handing over the leadership needs it.
-    let mut server = Server::start(listeners, &engine, &device_checks, &certificates)?;
+    let mut server = Server::start(listeners, &engine, &device_checks, &certificates, &members)?;
     tracing::info!(name = %bundle.name, id = %data.id(), ?addresses, "the coordinator has started");
     sd_notify::notify(false, &[sd_notify::NotifyState::Ready]).ok();
 
@@ -124,6 +126,8 @@ async fn serve(args: Args) -> Result<End> {
         () = engine.run() => End::Stop,
         () = device_checks.run(args.check_interval.max(Duration::from_secs(1))) => End::Stop,
         () = certificates.run() => End::Stop,
+        () = members.run() => End::Stop,
+        () = until_moved(&members, &addresses), if args.listen.is_empty() => End::Restart,
         () = log_events(&engine, &metrics) => End::Stop,
         ended = server.ended() => return ended.map(|()| End::Stop),
     };
@@ -149,6 +153,13 @@ async fn until_disk_is_back(engine: &Engine, data: &DataDir) {
             return tracing::info!("the data directory takes writes again; starting again");
         }
     }
+}
+
+/// A socket that is bound to an address which the host has lost takes no connection to its new one.
+async fn until_moved(members: &Members, bound: &[SocketAddr]) {
+    let mut moves = members.moves();
+    while moves.changed().await.is_ok() && !listen::is_lost(bound) {}
+    tracing::info!(addresses = ?*moves.borrow(), "this host's address has changed; starting again");
 }
 
 async fn log_events(engine: &Engine, metrics: &Metrics) {

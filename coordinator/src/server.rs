@@ -16,7 +16,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::{Routes, interceptor::InterceptedService};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use crate::{admin, certificates::Certificates, device_checks::DeviceChecks, engine::Engine, grantor};
+use crate::{
+    admin, certificates::Certificates, device_checks::DeviceChecks, engine::Engine, grantor, members::Members,
+};
 
 /// Connections that wait for the agents' thread.
 const BACKLOG: usize = 1024;
@@ -33,8 +35,9 @@ impl Server {
         engine: &Engine,
         device_checks: &DeviceChecks,
         certificates: &Certificates,
+        members: &Members,
     ) -> Result<Self> {
-        let routes = routes(engine, device_checks, certificates)?;
+        let routes = routes(engine, device_checks, certificates)?.add_service(members.service());
         let accept = |listener| tls::incoming_with(listener, engine.credentials().clone(), Some(certificates.desk()));
         let (sender, agents) = mpsc::channel(BACKLOG);
         let others = select_all(listeners.into_iter().map(accept)).filter_map(move |Ok(connection)| {

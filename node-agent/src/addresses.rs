@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket},
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
     time::Duration,
 };
 
@@ -14,7 +14,7 @@ use picket_proto::{
 };
 use tokio::net::{TcpListener, lookup_host};
 
-use crate::node::Node;
+use crate::{node::Node, roster::Roster};
 
 const WITNESS_PORT: u16 = COORDINATOR_PORT + 1;
 /// Every agent keeps a stream to each.
@@ -51,17 +51,15 @@ pub fn stated(advertise: &[String], bound: SocketAddr) -> Result<Option<Vec<Stri
     Ok(Some(all.into_iter().collect()))
 }
 
-/// Keeps the agent's addresses at those that route to the coordinators. `bundled` are theirs, from the bundle.
-pub async fn follow_routes(node: Node, bound: SocketAddr, bundled: Vec<String>) {
+/// Keeps the agent's addresses at those that route to the coordinators.
+pub async fn follow_routes(node: Node, bound: SocketAddr, roster: Roster) {
     let mut sources = BTreeMap::<String, Vec<IpAddr>>::new();
     loop {
-        let members = node.read(|agent| Some(agent.assignment()?.directory.coordinators.clone()));
-        let mut targets: BTreeSet<_> = members.into_iter().flatten().flat_map(|member| member.addresses).collect();
-        targets.extend(bundled.iter().cloned());
+        let targets: BTreeSet<_> = roster.all().into_iter().flat_map(|known| known.addresses).collect();
         sources.retain(|target, _| targets.contains(target));
         let lookups = targets.into_iter().map(async |target| {
             let sockets = tokio::time::timeout(Duration::from_secs(5), lookup_host(target.clone())).await;
-            (target, sockets.into_iter().flatten().flatten().filter_map(source).collect::<Vec<_>>())
+            (target, sockets.into_iter().flatten().flatten().filter_map(address::source).collect::<Vec<_>>())
         });
         // A network that is down keeps its address: it is wanted the moment that it is back.
         sources.extend(futures_util::future::join_all(lookups).await.into_iter().filter(|(_, ips)| !ips.is_empty()));
@@ -72,13 +70,6 @@ pub async fn follow_routes(node: Node, bound: SocketAddr, bundled: Vec<String>) 
         }
         tokio::time::sleep(pause).await;
     }
-}
-
-/// Connecting a UDP socket picks a route, and sends nothing.
-fn source(target: SocketAddr) -> Option<IpAddr> {
-    let any = if target.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0)).ok()?;
-    socket.connect(target).and_then(|()| socket.local_addr()).ok().map(|local| local.ip())
 }
 
 fn reachable(sources: impl IntoIterator<Item = IpAddr>, bound: SocketAddr) -> Vec<String> {

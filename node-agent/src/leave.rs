@@ -47,9 +47,9 @@ pub async fn run(args: Args, run_dir: &Path) -> Result<()> {
     let (_lock, memory) = memory::take_over(run_dir)?;
     let assignment = memory.and_then(|memory| memory.assignment);
     let bundle = Bundle::load(&args.bundle)?;
-    let founders = bundle.coordinators.iter().map(|founder| (founder.name.clone(), founder.addresses.clone()));
+    let known = bundle.known_coordinators().into_iter().map(|known| (known.name, known.addresses));
     let told = assignment.iter().flat_map(|assignment| &assignment.directory.coordinators);
-    let coordinators = founders.chain(told.map(|member| (member.name.clone(), member.addresses.clone()))).collect();
+    let coordinators = known.chain(told.map(|member| (member.name.clone(), member.addresses.clone()))).collect();
     let mut search = Search { credentials: Credentials::load(&bundle)?, coordinators, any_answered: false };
 
     let name = &bundle.name;

@@ -30,6 +30,7 @@ use crate::{
     metrics,
     narrator::Narrator,
     node::Node,
+    roster::Roster,
     self_test::History,
     survival, upkeep,
     watchdog::{self, Choice, Progress},
@@ -74,8 +75,7 @@ pub async fn run(args: Args) -> Result<()> {
         virtual_machine: !simulated && args.boot_id.is_none() && machine::is_virtual(Path::new("/")),
         ..Facts::default()
     };
-    let coordinators =
-        bundle.coordinators.iter().map(|founder| (founder.name.clone(), founder.addresses.clone())).collect();
+    let coordinators = bundle.known_coordinators().into_iter().map(|known| (known.name, known.addresses)).collect();
     let setup =
         Setup { name, machine_id, boot_id: boot_id.clone(), coordinators, facts: facts.clone(), passed_test: None };
     let agent = Agent::new(setup, memory, clock::now());
@@ -104,10 +104,12 @@ pub async fn run(args: Args) -> Result<()> {
     tokio::spawn(checks::run(node.clone(), args.checks_dir.clone(), results.clone()));
     tokio::spawn(upkeep::certificates(node.clone(), credentials.clone(), links.clone(), obstacles.clone()));
     tokio::spawn(upkeep::self_tests(node.clone(), args.state_dir.clone(), boot_id.clone(), obstacles));
+    let roster = Roster::new(node.clone(), credentials.clone(), &bundle);
+    tokio::spawn(roster.clone().remember());
     tokio::spawn(certificates::run(node.clone(), credentials.clone()));
     tokio::spawn(upkeep::gate(node.clone(), next_boot));
 
-    let witnessing = start_witness(&args, &bundle, &credentials, &node);
+    let witnessing = start_witness(&args, &roster, &credentials, &node);
     let sources = metrics::Sources { node: node.clone(), links: links.clone(), keeper, checks: results, credentials };
     let measuring = args.metrics_listen.as_ref().map_or(Ok(()), |address| start_metrics(address, sources));
     for outcome in [witnessing, measuring] {
@@ -130,19 +132,18 @@ fn read_self_tests(state_dir: &Path, boot_id: &str) -> History {
     history
 }
 
-fn start_witness(args: &Args, bundle: &Bundle, credentials: &Credentials, node: &Node) -> Result<()> {
+fn start_witness(args: &Args, roster: &Roster, credentials: &Credentials, node: &Node) -> Result<()> {
     let listener = addresses::listen_as_witness(args.listen.as_deref())?;
     let bound = listener.local_addr()?;
     let advertised = addresses::stated(&args.advertise, bound)?.unwrap_or_else(|| {
-        let bundled = bundle.coordinators.iter().flat_map(|founder| founder.addresses.clone()).collect();
-        tokio::spawn(addresses::follow_routes(node.clone(), bound, bundled));
+        tokio::spawn(addresses::follow_routes(node.clone(), bound, roster.clone()));
         // A restarted witness stays on the panel while names are looked up.
         let committed = node.read(|agent| agent.assignment().map(|assignment| assignment.facts.addresses.clone()));
         committed.into_iter().flatten().filter(|address| address.ends_with(&format!(":{}", bound.port()))).collect()
     });
     node.amend_facts(|facts| facts.addresses = advertised);
     info!("serving as a witness on {bound}");
-    tokio::spawn(witness::serve(listener, credentials.clone(), node.clone()));
+    tokio::spawn(witness::serve(listener, credentials.clone(), node.clone(), roster.clone()));
     Ok(())
 }
 

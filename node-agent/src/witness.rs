@@ -8,18 +8,21 @@ use picket_proto::{
     v1::{
         self,
         grantor_server::{Grantor, GrantorServer},
+        members_server::MembersServer,
     },
     wire,
 };
 use tokio::net::TcpListener;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::node::Node;
+use crate::{node::Node, roster::Roster};
 
-pub async fn serve(listener: TcpListener, credentials: Credentials, node: Node) {
+pub async fn serve(listener: TcpListener, credentials: Credentials, node: Node, roster: Roster) {
     let service = GrantorServer::from_arc(Arc::new(Witness(node, credentials.clone())))
         .max_decoding_message_size(wire::MAX_MESSAGE);
-    if let Err(error) = tls::server().serve_with_incoming(service, tls::incoming(listener, credentials)).await {
+    let members = MembersServer::new(roster).max_decoding_message_size(wire::MAX_HEARTBEAT);
+    let server = tls::server().add_service(service).add_service(members);
+    if let Err(error) = server.serve_with_incoming(tls::incoming(listener, credentials)).await {
         tracing::error!("the witness has stopped serving: {error}");
     }
 }

@@ -1,6 +1,6 @@
 //! Network addresses as people write them, brought to the one form `HOST:PORT`.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
 use picket_core::names::Name;
 
@@ -37,6 +37,18 @@ pub fn host(address: &str) -> String {
         Ok(socket) => socket.ip().to_string(),
         Err(_) => address.split(':').next().unwrap_or_default().trim_end_matches('.').to_owned(),
     }
+}
+
+/// This host's address on the way to `target`. Connecting a UDP socket picks a route, and sends nothing.
+pub fn source(target: SocketAddr) -> Option<IpAddr> {
+    let any = if target.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect(target).and_then(|()| socket.local_addr()).ok().map(|local| local.ip())
+}
+
+/// Whether this host has the address. To bind it shows too little where `ip_nonlocal_bind` is set, as for a VIP.
+pub fn is_local(ip: IpAddr) -> bool {
+    UdpSocket::bind((ip, 0)).is_ok_and(|socket| ip.is_loopback() || socket.connect((ip, COORDINATOR_PORT)).is_ok())
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     address,
     identity::{Identity, Role},
+    roster,
 };
 
 pub const MANIFEST: &str = "bundle.json";
@@ -55,7 +56,7 @@ pub struct Bundle {
     pub cluster: Name,
     pub role: Role,
     pub name: Name,
-    /// The founders, which form the cluster, and through which everyone else finds it.
+    /// Those that there were when it was issued. In a founder's bundle they are the founders, which form the cluster.
     pub coordinators: Vec<Coordinator>,
     /// The own addresses of a coordinator that is not a founder.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -88,19 +89,26 @@ impl Bundle {
 
     /// Brings the addresses to one form, and refuses a list of coordinators that cannot work.
     pub fn normalize(&mut self) -> Result<(), String> {
-        if self.coordinators.is_empty() {
-            return Err("it lists no coordinator".into());
-        }
         let mut names = BTreeSet::new();
         for Coordinator { name, addresses } in &self.coordinators {
             if addresses.is_empty() || !names.insert(name) {
                 return Err(format!("coordinator {name} must be listed once, with at least one address"));
             }
         }
-        let mut seen = BTreeSet::new();
         for text in self.coordinators.iter_mut().flat_map(|c| &mut c.addresses).chain(&mut self.addresses) {
             *text = address::normalize(text, address::COORDINATOR_PORT).map_err(|error| error.to_string())?;
-            if !seen.insert(text.clone()) {
+        }
+        // A later coordinator may have taken over the address of one that has gone.
+        for other in &mut self.coordinators {
+            other.addresses.retain(|address| !self.addresses.contains(address));
+        }
+        self.coordinators.retain(|other| !other.addresses.is_empty());
+        if self.coordinators.is_empty() {
+            return Err("it lists no coordinator to join".into());
+        }
+        let mut seen = BTreeSet::new();
+        for text in self.coordinators.iter().flat_map(|c| &c.addresses).chain(&self.addresses) {
+            if !seen.insert(text) {
                 return Err(format!("the address {text} is listed twice: give each coordinator its own"));
             }
         }
@@ -111,15 +119,25 @@ impl Bundle {
         Identity { cluster: self.cluster.clone(), role: self.role, name: self.name.clone() }
     }
 
-    /// Whether this is one of the coordinators that form the cluster. A later one waits to be added.
+    /// Whether this is one of the coordinators that form the cluster. A later one joins it.
     pub fn is_founder(&self) -> bool {
-        self.role == Role::Coordinator && self.coordinators.iter().any(|founder| founder.name == self.name)
+        self.addresses.is_empty() && !self.own_addresses().is_empty()
+    }
+
+    /// Those that form the cluster. A later coordinator is not among them, even if it has the name of one.
+    pub fn founders(&self) -> Vec<Coordinator> {
+        self.coordinators.iter().filter(|other| self.is_founder() || other.name != self.name).cloned().collect()
+    }
+
+    /// Where to look for the cluster: the members that the folder remembers, and those of the manifest.
+    pub fn known_coordinators(&self) -> Vec<Coordinator> {
+        roster::merge(roster::load(&self.dir).into_iter().chain(self.coordinators.iter().cloned()))
     }
 
     /// Where this coordinator is reached. Empty for the other roles.
     pub fn own_addresses(&self) -> &[String] {
         let own = self.coordinators.iter().find(|c| self.role == Role::Coordinator && c.name == self.name);
-        own.map_or(&self.addresses, |founder| &founder.addresses)
+        own.filter(|_| self.addresses.is_empty()).map_or(&self.addresses, |founder| &founder.addresses)
     }
 
     /// Makes the folder `self.dir`, which must not exist, or leaves nothing behind.

@@ -10,6 +10,7 @@ pub mod join;
 pub mod listen;
 pub mod pki;
 pub mod renewal;
+pub mod roster;
 pub mod site;
 pub mod tls;
 pub mod wire;

@@ -2,6 +2,7 @@
 
 use std::{
     net::IpAddr,
+    path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -20,7 +21,7 @@ use rustls::{
 
 use crate::{
     address,
-    bundle::{Bundle, BundleError, Issued},
+    bundle::{self, Bundle, BundleError, Issued},
     identity::{self, BACKDATE, Identity, Role},
 };
 
@@ -59,6 +60,8 @@ pub struct Authority {
     /// Kept as it came, because rcgen would label a PKCS #1 or SEC 1 key as PKCS #8.
     key: PrivateKeyDer<'static>,
     expires: SystemTime,
+    /// The text of the `ca.pem` of its bundles.
+    trusted: String,
 }
 
 impl Authority {
@@ -84,9 +87,23 @@ impl Authority {
                 return Err(PkiError::NotCa);
             }
             let expires = identity::expiry(&parsed);
-            return Ok(Self { issuer: Issuer::from_ca_cert_der(&der, pair)?, certificate: der, key, expires });
+            let trusted = to_pem("CERTIFICATE", &der);
+            return Ok(Self { issuer: Issuer::from_ca_cert_der(&der, pair)?, certificate: der, key, expires, trusted });
         }
         Err(PkiError::Mismatch)
+    }
+
+    /// The CA that signs now, from a coordinator's bundle or from the folder `_ca`.
+    pub fn load(dir: impl AsRef<Path>) -> Result<Self, PkiError> {
+        let read = |file| bundle::read_text(&dir.as_ref().join(file));
+        let trusted = read(bundle::CA)?;
+        let signer = Self::from_pem(&trusted, &read(bundle::CA_KEY)?)?;
+        Ok(Self { trusted, ..signer })
+    }
+
+    /// Every CA that is trusted. While one is being replaced, that is more than this one.
+    pub fn trusted_pem(&self) -> &str {
+        &self.trusted
     }
 
     pub fn cert_pem(&self) -> String {
@@ -112,7 +129,7 @@ impl Authority {
     pub fn issue(&self, identity: &Identity, addresses: &[String], lifetime: Duration) -> Result<Issued, PkiError> {
         let key = KeyPair::generate()?;
         let cert = self.sign(identity, addresses, lifetime, &key.subject_public_key_info())?;
-        Ok(Issued { ca: self.cert_pem(), cert, key: key.serialize_pem() })
+        Ok(Issued { ca: self.trusted.clone(), cert, key: key.serialize_pem() })
     }
 
     /// Issues for `bundle`, and makes its folder.

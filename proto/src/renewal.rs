@@ -6,6 +6,8 @@ use tokio::{task::spawn_blocking, time::sleep};
 
 use crate::tls::{Credentials, Peer};
 
+/// How long a certificate lasts that renews itself.
+pub const LIFETIME: Duration = Duration::from_secs(90 * 86_400);
 /// An expired certificate ends every new connection, and so the lease.
 pub const DISARM_BEFORE_EXPIRY: Duration = Duration::from_secs(86_400);
 /// The wall clock may be set, or the files changed, during a long wait.

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use picket_core::names::Name;
-use picket_proto::{bundle::Bundle, tls::Role};
+use picket_proto::{
+    bundle::{Bundle, Coordinator},
+    tls::Role,
+};
 
 use crate::{
     authority::{self, Site, Validity},
@@ -17,9 +20,10 @@ use crate::{
 Examples:
   picket issue pki --node worker-1
   picket issue pki --viewer grafana --valid-for 365d
-  picket issue pki --coordinator d=192.0.2.4:7420")]
+  picket issue pki --coordinator d=192.0.2.4:7420
+  picket issue /etc/picket/coordinator --admin alice --out alice")]
 pub struct Args {
-    /// The folder that `picket init` wrote
+    /// The folder that `picket init` wrote, or a coordinator's bundle
     dir: PathBuf,
     #[command(flatten)]
     holder: Holder,
@@ -50,10 +54,11 @@ struct Holder {
 
 pub fn run(args: Args, ui: &Ui) -> Result<()> {
     let site = Site::load(&args.dir)?;
+    ensure!(args.out.is_some() || !authority::is_bundle(&args.dir), "pass --out: a bundle holds no other bundles");
     let Holder { node, viewer, admin, coordinator } = args.holder;
     let named = [(Role::Agent, node), (Role::Viewer, viewer), (Role::Admin, admin)];
     let mut bundle = match named.into_iter().find_map(|(role, name)| Some((role, name?))) {
-        Some((role, name)) => site.bundle(role, &name),
+        Some((role, name)) => Bundle { coordinators: site.coordinators(), ..site.bundle(role, &name) },
         None => later_coordinator(&site, &coordinator)?,
     };
 
@@ -77,6 +82,12 @@ pub fn run(args: Args, ui: &Ui) -> Result<()> {
     let issued = site.authority.issue(&bundle.identity(), bundle.own_addresses(), args.validity.valid_for)?;
     let ca_key = args.validity.ca_key(&site, &bundle);
     bundle.create_with(&issued, ca_key.as_deref()).context("no bundle was written; --out names another folder")?;
+    if bundle.role == Role::Coordinator
+        && let Err(error) =
+            site.note_issued(Coordinator { name: bundle.name.clone(), addresses: bundle.addresses.clone() })
+    {
+        ui.warn(format_args!("later bundles will not name this coordinator: {error}"));
+    }
     if let Some(moved) = moved {
         ui.note(moved);
     }
@@ -87,7 +98,8 @@ fn later_coordinator(site: &Site, items: &[String]) -> Result<Bundle> {
     let [own] = &authority::coordinators(items)?[..] else { bail!("name one coordinator at a time") };
     let mut bundle = site.bundle(Role::Coordinator, &own.name);
     bundle.addresses = own.addresses.clone();
-    // Even under a founder's name it must wait to be added, and never help to form a second cluster.
+    bundle.coordinators = site.coordinators();
+    // Even under a founder's name it must join, and never help to form a second cluster.
     bundle.coordinators.retain(|founder| founder.name != own.name);
     ensure!(
         !bundle.coordinators.is_empty(),

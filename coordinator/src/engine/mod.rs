@@ -85,7 +85,7 @@ impl Engine {
         let stored: Revocations = stored.context("cannot read the revocations")?.unwrap_or_default();
         let shared =
             Arc::new(Shared::new(Coordinator::new(data.id(), Nonce(rand::random()), stored.clone(), clock::now())));
-        let raft = Raft::start(data.clone(), credentials.clone(), bundle.coordinators.clone(), shared.clone()).await?;
+        let raft = Raft::start(data.clone(), credentials.clone(), bundle.founders(), shared.clone()).await?;
         Ok(Self(Arc::new(Inner {
             shared,
             raft,

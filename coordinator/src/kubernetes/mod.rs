@@ -11,6 +11,7 @@ mod events;
 mod fences;
 mod follow;
 mod forced_detach;
+mod hosts;
 mod nodes;
 mod remediation;
 pub mod resources;
@@ -18,7 +19,10 @@ mod review;
 mod server;
 mod views;
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
 
 use futures_util::future::OptionFuture;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -30,7 +34,7 @@ use picket_core::{
 };
 use tokio::sync::{Notify, Semaphore, watch};
 
-pub use self::access::Args;
+pub use self::{access::Args, hosts::Hosts};
 use self::{calls::Calls, connection::Connection, nodes::Nodes, remediation::Cluster};
 use crate::engine::{Engine, Orchestrator};
 
@@ -43,6 +47,8 @@ pub struct Kubernetes {
     own: Connection,
     management: Option<Connection>,
     pod_writes: Semaphore,
+    /// While this coordinator leads.
+    nodes: Mutex<Weak<Nodes>>,
 }
 
 impl Kubernetes {
@@ -50,7 +56,12 @@ impl Kubernetes {
     pub fn new(args: &Args) -> anyhow::Result<Option<Self>> {
         let Some(own) = args.own()? else { return Ok(None) };
         let management = args.management().map(Connection::new).transpose()?;
-        Ok(Some(Self { own: Connection::new(own)?, management, pod_writes: Semaphore::new(POD_WRITES) }))
+        Ok(Some(Self {
+            own: Connection::new(own)?,
+            management,
+            pod_writes: Semaphore::new(POD_WRITES),
+            nodes: Mutex::default(),
+        }))
     }
 }
 
@@ -58,7 +69,8 @@ impl Kubernetes {
 impl Orchestrator for Kubernetes {
     async fn lead(&self, engine: Engine, term: u64) {
         let reign = &Reign { engine, term };
-        let (client, nodes) = (&self.own.client(), &Nodes::default());
+        let (client, nodes) = (&self.own.client(), &Arc::new(Nodes::default()));
+        *crate::store::locked(&self.nodes) = Arc::downgrade(nodes);
         let management = self.management.as_ref().map(|connection| async {
             tokio::join!(connection.steer(), remediation::serve(reign, connection.client(), Cluster::Management))
         });

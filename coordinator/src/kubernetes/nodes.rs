@@ -28,6 +28,7 @@ use super::{
     condition::{self, Condition},
     explain,
     follow::follow,
+    hosts::Host,
     views,
 };
 
@@ -63,6 +64,7 @@ pub(super) struct Seen {
     pub tainted: bool,
     pub condition: Option<Condition>,
     pub version: String,
+    pub host: Host,
 }
 
 impl Seen {
@@ -116,9 +118,11 @@ impl Nodes {
     fn see(&self, name: Name, node: Node) -> Option<Sighting> {
         let (description, condition) = (views::description(&node), condition::of(&node));
         let readiness = views::readiness(&node);
+        let host = Host::of(&name, &node);
         let view = views::node(node);
         let tainted = view.is_tainted_by_picket();
-        let seen = Seen { description, readiness, boot_id: view.boot_id, tainted, condition, version: view.version };
+        let seen =
+            Seen { description, readiness, boot_id: view.boot_id, tainted, condition, version: view.version, host };
         let before = self.known().nodes.insert(name.clone(), seen.clone());
         if before.is_some_and(|before| Seen { version: seen.version.clone(), ..before } == seen) {
             return None;

@@ -47,6 +47,9 @@ impl fmt::Debug for Command {
 pub struct Node {
     pub name: String,
     pub addresses: Vec<String>,
+    /// Empty until it has been seen to have a Node.
+    pub host: String,
+    pub departed: Vec<u64>,
 }
 
 /// Far above any real term or index, and far enough below the end that counting on cannot overflow.
@@ -95,6 +98,8 @@ fn write_membership(membership: &Membership) -> pb::RaftMembership {
         id: *id,
         name: node.name.clone(),
         addresses: node.addresses.clone(),
+        host: node.host.clone(),
+        departed: node.departed.clone(),
     };
     pb::RaftMembership {
         voters: membership.get_joint_config().iter().map(voters).collect(),
@@ -107,7 +112,7 @@ fn read_membership(membership: pb::RaftMembership) -> Result<Membership, Malform
     if voters.is_empty() {
         return Err(Malformed("a membership has no voters"));
     }
-    let node = |member: pb::RaftMember| (member.id, Node { name: member.name, addresses: member.addresses });
+    let node = |pb::RaftMember { id, name, addresses, host, departed }| (id, Node { name, addresses, host, departed });
     let nodes: BTreeMap<u64, Node> = membership.members.into_iter().map(node).collect();
     Membership::new(voters, nodes).map_err(|_| Malformed("a set of voters is empty, or names a stranger"))
 }

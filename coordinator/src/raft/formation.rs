@@ -86,11 +86,17 @@ impl Standing {
 }
 
 fn node(founder: &Coordinator) -> Node {
-    Node { name: founder.name.to_string(), addresses: founder.addresses.clone() }
+    Node { name: founder.name.to_string(), addresses: founder.addresses.clone(), ..Node::default() }
 }
 
 impl Raft {
-    fn is_formed(&self) -> bool {
+    /// From now on this coordinator, if it is empty, never founds a cluster.
+    pub async fn heard_of_cluster(&self) {
+        self.0.standing.heard_of_cluster().await;
+    }
+
+    /// Whether it holds a log.
+    pub fn is_formed(&self) -> bool {
         self.0.log.read(|log| log.last().is_some())
     }
 
@@ -147,13 +153,13 @@ impl Raft {
         }
         if standing.latecomer {
             return Err(format!(
-                "{name} is empty, and its cluster has formed already: run `picket member add` for it, after `picket \
-                 member remove` if it was a member before. To start a new cluster instead, stop all the \
+                "{name} is empty, and its cluster has formed already: it asks the leader to add it, as `picket \
+                 member add` would. To start a new cluster instead, stop all the \
                  coordinators, and then empty all their data directories"
             ));
         }
         let Some(own) = self.0.founders.iter().find(|founder| founder.name == *name) else {
-            return Err(format!("{name} is empty and not a founder: run `picket member add` for it"));
+            return Err(format!("{name} is empty and not a founder: it looks for a leader that will add it"));
         };
 
         let mut members = self.ready_founders().await?;

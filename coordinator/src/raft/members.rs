@@ -11,12 +11,13 @@ use picket_core::{
     version::Format,
 };
 use picket_proto::{address, wire};
-use tokio::time::timeout;
+use tokio::{sync::MutexGuard, time::timeout};
 
 use super::{
-    BULK_TIMEOUT, CALL_TIMEOUT, CallError, Member, Raft,
+    BULK_TIMEOUT, CALL_TIMEOUT, CallError, Member, Raft, Removal,
     codec::{Membership, Node, Types},
     view::IN_TOUCH,
+    whereabouts::departed,
 };
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,7 +34,7 @@ fn refuse<T>(why: String) -> Result<T, MemberError> {
 }
 
 /// Whether the leader has heard from `id` within `age`.
-fn answers(metrics: &RaftMetrics<Types>, id: u64, age: Duration) -> bool {
+pub fn answers(metrics: &RaftMetrics<Types>, id: u64, age: Duration) -> bool {
     let heard = metrics.heartbeat.as_ref().and_then(|heard| heard.get(&id)?.as_ref());
     id == metrics.id || heard.is_some_and(|when| when.elapsed() < age)
 }
@@ -44,17 +45,22 @@ pub fn matched(metrics: &RaftMetrics<Types>, id: u64) -> Option<u64> {
 }
 
 impl Raft {
+    /// For a caller that decides on a change from the members as they are, and takes several steps over it.
+    pub async fn take_turn(&self) -> Result<MutexGuard<'_, ()>, MemberError> {
+        timeout(BULK_TIMEOUT, self.0.turn.lock()).await.or_else(|_| busy())
+    }
+
     /// Adds a running, empty coordinator as a learner, and makes it a voter once it has caught up. Repeating the
     /// call finishes what was interrupted; for a member that kept its data, it changes the addresses. It must be able
     /// to read entries of `format`.
     pub async fn add_member(&self, name: &Name, addresses: &[String], format: Format) -> Result<Member, MemberError> {
         let addresses = addresses.iter().map(|text| address::normalize(text, address::COORDINATOR_PORT));
         let addresses: Vec<_> = addresses.collect::<Result<_, _>>().or_else(|error| refuse(error.to_string()))?;
-        let node = Node { name: name.to_string(), addresses: addresses.clone() };
-        let _changing = self.0.changing.try_lock().or_else(|_| busy())?;
+        let _changing = self.0.changing.lock().await;
         let members = self.members_as_leader().await?;
+        let mut node = Node { name: name.to_string(), addresses: addresses.clone(), ..Node::default() };
 
-        let found = self.0.network.greet(&node, true).await.or_else(|status| {
+        let found = self.0.network.greet_at(name, &addresses).await.or_else(|status| {
             refuse(format!("{name} must be running, with an empty data directory: {}", status.message()))
         })?;
         let id = found.id;
@@ -82,6 +88,9 @@ impl Raft {
         let joined = self.0.network.join(&node, id, false).await;
         joined.or_else(|status| refuse(format!("{name} cannot join: {}", status.message())))?;
 
+        node.host = members.get_node(&id).map(|known| known.host.clone()).unwrap_or_default();
+        node.departed = departed(&members);
+        let host = node.host.parse().ok();
         if members.get_node(&id) != Some(&node) {
             self.change(ChangeMembers::SetNodes(BTreeMap::from([(id, node)]))).await?;
         }
@@ -93,14 +102,15 @@ impl Raft {
             }
             self.change(ChangeMembers::AddVoterIds(BTreeSet::from([id]))).await?;
         }
-        Ok(Member { id: CoordinatorId(id), name: name.clone(), addresses, voter: true })
+        Ok(Member { id: CoordinatorId(id), name: name.clone(), addresses, voter: true, host })
     }
 
     /// Removing what is not a member succeeds, so the call is safe to repeat. A leader may remove itself.
-    pub async fn remove_member(&self, id: CoordinatorId) -> Result<(), MemberError> {
-        let _changing = self.0.changing.try_lock().or_else(|_| busy())?;
+    pub async fn remove_member(&self, id: CoordinatorId, removal: Removal) -> Result<(), MemberError> {
+        let _changing = self.0.changing.lock().await;
         let members = self.members_as_leader().await?;
         let Some(Node { name, .. }) = members.get_node(&id.0) else { return Ok(()) };
+        self.set_departed(&members, id.0, removal == Removal::UntilItsHostReturns).await?;
         let (leaving, staying): (BTreeSet<_>, BTreeSet<_>) = members.voter_ids().partition(|voter| *voter == id.0);
         if leaving.is_empty() {
             return Ok(self.change(ChangeMembers::RemoveNodes(BTreeSet::from([id.0]))).await?);
@@ -153,7 +163,7 @@ impl Raft {
     }
 
     /// The members, with no change under way.
-    async fn members_as_leader(&self) -> Result<Membership, CallError> {
+    pub(super) async fn members_as_leader(&self) -> Result<Membership, CallError> {
         let term = self.0.view.borrow().leading.ok_or(CallError::NotLeader)?;
         self.read_index(term).await?;
         if self.metrics().membership_config.get_joint_config().len() > 1 {
@@ -162,7 +172,7 @@ impl Raft {
         Ok(self.metrics().membership_config.membership().clone())
     }
 
-    async fn change(&self, change: ChangeMembers<u64, Node>) -> Result<(), CallError> {
+    pub(super) async fn change(&self, change: ChangeMembers<u64, Node>) -> Result<(), CallError> {
         let commit = async {
             let written = self.0.core.change_membership(change, false).await.map_err(CallError::of_write)?;
             let reported = |now: &RaftMetrics<Types>| *now.committed_membership_config.log_id() >= Some(written.log_id);

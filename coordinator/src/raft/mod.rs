@@ -14,6 +14,7 @@ mod network;
 mod recovery;
 mod service;
 mod view;
+mod whereabouts;
 
 use std::{sync::Arc, time::Duration};
 
@@ -44,6 +45,7 @@ pub use self::{
     recovery::{Committed, Salvage, restore, salvage},
     service::Service,
     view::{Progress, View},
+    whereabouts::Removal,
 };
 use crate::store::{DataDir, Log};
 
@@ -83,6 +85,8 @@ pub struct Member {
     pub name: Name,
     pub addresses: Vec<String>,
     pub voter: bool,
+    /// The Node that it has been seen to run on.
+    pub host: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -126,6 +130,8 @@ struct Inner {
     view: watch::Sender<View>,
     /// Held through a change of members, which takes several commits.
     changing: Mutex<()>,
+    /// See [`Raft::take_turn`].
+    turn: Mutex<()>,
     stop: CancellationToken,
 }
 
@@ -177,6 +183,7 @@ impl Raft {
             founders,
             view: watch::Sender::default(),
             changing: Mutex::default(),
+            turn: Mutex::default(),
             stop: CancellationToken::new(),
         }));
         raft.spawn(raft.clone().publish_views());

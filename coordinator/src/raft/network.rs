@@ -1,7 +1,7 @@
 //! The calling side of the Raft service.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -15,7 +15,7 @@ use openraft::{
         VoteRequest, VoteResponse,
     },
 };
-use picket_core::names::CoordinatorId;
+use picket_core::names::{CoordinatorId, Name};
 use picket_proto::{
     tls::{self, Credentials, Role},
     v1::{self as pb, raft_append_response::Outcome, raft_client::RaftClient},
@@ -38,10 +38,15 @@ pub struct Network {
     credentials: Credentials,
     standing: Arc<Standing>,
     /// openraft asks for a new client in every election, which must not wait for a handshake.
-    links: Arc<Mutex<BTreeMap<Node, Link>>>,
+    links: Arc<Mutex<BTreeMap<Place, Link>>>,
+    /// Where each member last said that it is.
+    announced: Arc<Mutex<BTreeMap<String, Vec<String>>>>,
     /// When a failure to reach each member was last logged.
     warned: Arc<Mutex<BTreeMap<u64, Instant>>>,
 }
+
+/// A name, and its addresses.
+type Place = (String, BTreeSet<String>);
 
 /// Two connections, so that heartbeats and votes never queue behind a large entry or a snapshot.
 #[derive(Clone)]
@@ -63,20 +68,30 @@ async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T
 
 impl Network {
     pub fn new(me: CoordinatorId, credentials: Credentials, standing: Arc<Standing>) -> Self {
-        Self { me, credentials, standing, links: Arc::default(), warned: Arc::default() }
+        Self { me, credentials, standing, links: Arc::default(), announced: Arc::default(), warned: Arc::default() }
+    }
+
+    pub fn note_announced(&self, name: &str, addresses: &[String]) {
+        locked(&self.announced).insert(name.into(), addresses.into());
+    }
+
+    pub fn announced(&self, name: &str) -> Vec<String> {
+        locked(&self.announced).get(name).cloned().unwrap_or_default()
     }
 
     fn link(&self, node: &Node) -> Result<Link, Status> {
+        let place: Place =
+            (node.name.clone(), node.addresses.iter().cloned().chain(self.announced(&node.name)).collect());
         let mut links = locked(&self.links);
-        if let Some(link) = links.get(node) {
+        if let Some(link) = links.get(&place) {
             return Ok(link.clone());
         }
         let name = node.name.parse().map_err(|_| Malformed("a member's name is not valid"))?;
-        let client = || RaftClient::new(tls::channel(&self.credentials, &node.addresses, Role::Coordinator, &name));
+        let client = || RaftClient::new(tls::channel(&self.credentials, &place.1, Role::Coordinator, &name));
         if links.len() >= MAX_LINKS {
             links.clear();
         }
-        Ok(links.entry(node.clone()).or_insert(Link { control: client(), bulk: client() }).clone())
+        Ok(links.entry(place.clone()).or_insert(Link { control: client(), bulk: client() }).clone())
     }
 
     fn route(&self, to: u64) -> Option<pb::RaftRoute> {
@@ -85,6 +100,12 @@ impl Network {
 
     pub async fn greet(&self, node: &Node, formed: bool) -> Result<pb::RaftGreetResponse, Status> {
         within(CALL_TIMEOUT, self.link(node)?.control.greet(pb::RaftGreetRequest { formed })).await
+    }
+
+    /// As a member, over a new connection to just these addresses.
+    pub async fn greet_at(&self, name: &Name, addresses: &[String]) -> Result<pb::RaftGreetResponse, Status> {
+        let mut client = RaftClient::new(tls::channel(&self.credentials, addresses, Role::Coordinator, name));
+        within(CALL_TIMEOUT, client.greet(pb::RaftGreetRequest { formed: true })).await
     }
 
     pub async fn join(&self, node: &Node, id: u64, founding: bool) -> Result<(), Status> {

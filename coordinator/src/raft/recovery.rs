@@ -61,7 +61,12 @@ pub fn restore(
         let last = pb::RaftLogId { term: 1, index };
         let membership = pb::RaftMembership {
             voters: vec![pb::RaftVoters { ids: vec![id] }],
-            members: vec![pb::RaftMember { id, name: me.name.to_string(), addresses: me.addresses.clone() }],
+            members: vec![pb::RaftMember {
+                id,
+                name: me.name.to_string(),
+                addresses: me.addresses.clone(),
+                ..Default::default()
+            }],
         };
         let meta = pb::RaftSnapshotMeta { last: Some(last), membership_id: Some(last), membership: Some(membership) };
         Seed {

@@ -73,8 +73,7 @@ impl Service {
         }
         if route.to != self.0.id().0 {
             return Err(Status::failed_precondition(format!(
-                "it is {}, not {}: its data directory was replaced, so run `picket member remove` and then `picket \
-                 member add` for it",
+                "it is {}, not {}: its data directory was replaced, so it asks to be added afresh",
                 self.0.id(),
                 CoordinatorId(route.to)
             )));

@@ -61,7 +61,7 @@ impl View {
             .filter_map(|(id, node)| {
                 let (name, addresses) = (node.name.parse().ok()?, node.addresses.clone());
                 let voter = committed.voter_ids().any(|voter| voter == *id);
-                Some(Member { id: CoordinatorId(*id), name, addresses, voter })
+                Some(Member { id: CoordinatorId(*id), name, addresses, voter, host: node.host.parse().ok() })
             })
             .collect();
         members.sort_by(|a, b| a.name.cmp(&b.name));

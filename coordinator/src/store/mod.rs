@@ -41,8 +41,8 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 pub enum StoreError {
     #[error(
         "{path} is damaged: {why}. A coordinator that has forgotten anything must not vote again. To recover, move \
-         its data directory aside, run `picket member remove` for it, start it with an empty directory, and run \
-         `picket member add`. If no quorum is left, restore the cluster as docs/storage.md describes"
+         its data directory aside and start it with an empty one: it then takes its old place, as after `picket \
+         member remove` and `picket member add`. If no quorum is left, restore the cluster as docs/storage.md describes"
     )]
     Damaged { path: PathBuf, why: String },
     #[error(

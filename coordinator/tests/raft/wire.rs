@@ -74,7 +74,7 @@ async fn misaddressed_and_malformed_messages_change_nothing() {
     let last = Some(pb::RaftLogId { term: 1000, index: 1000 });
     let membership = Some(pb::RaftMembership {
         voters: vec![pb::RaftVoters { ids: vec![b] }],
-        members: vec![pb::RaftMember { id: b, name: "b".into(), addresses: Vec::new() }],
+        members: vec![pb::RaftMember { id: b, name: "b".into(), ..Default::default() }],
     });
     let meta = Some(pb::RaftSnapshotMeta { last, membership_id: last, membership });
     let crc = crc32fast::hash(b"abc");

@@ -145,6 +145,11 @@ impl Agent {
         self.setup.facts = facts;
     }
 
+    /// Replaces [`Setup::coordinators`].
+    pub fn set_coordinators(&mut self, coordinators: Vec<(Name, Vec<String>)>) {
+        self.setup.coordinators = coordinators;
+    }
+
     pub fn set_passed_test(&mut self, test: Option<u64>) {
         self.setup.passed_test = test;
     }

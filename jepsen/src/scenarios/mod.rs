@@ -1,6 +1,7 @@
 //! The table of scenarios. To add one, write its function and give it an entry in [`ALL`].
 
 mod certificates;
+mod changes;
 mod chaos;
 mod controls;
 mod fencing;
@@ -76,6 +77,10 @@ pub const ALL: &[Scenario] = &[
         about: "a release with no fence, and no Kubernetes: passes only if the checkers find it, and two writers" },
     Scenario { name: "joining", run: certificates::joining, suite: Ci, weight: Light, needs: &[PICKET],
         about: "a node joins by token and takes no other's name; a denied certificate is refused everywhere, renewed or not" },
+    Scenario { name: "hosts-replaced", run: changes::hosts::run, suite: Ci, weight: Medium, needs: &[PICKET, CONTROL_PLANE],
+        about: "membership follows the control-plane hosts as Cluster API replaces them, with no operator and no reset" },
+    Scenario { name: "new-addresses", run: changes::addresses::run, suite: Ci, weight: Light, needs: &[PICKET],
+        about: "coordinators that get other addresses, one or all at once, are found again with no reset" },
     Scenario { name: "rolling-upgrade", run: upgrade::run, suite: All, weight: Heavy, needs: &[PICKET, RELEASED, BMC],
         about: "from the released build, with armed nodes and fences under way: nothing resets, exits or diverges" },
     Scenario { name: "helm-install", run: helm_install::run, suite: All, weight: Heavy, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS, &["helm", "buildah", "strip"]],

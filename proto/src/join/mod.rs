@@ -19,7 +19,7 @@ pub use crate::v1::join_request::Credential;
 use crate::{
     bundle::{self, Bundle, BundleError, Coordinator, Issued},
     identity::{self, Identity, Role},
-    pki,
+    pki, roster,
     site::Founding,
     tls::joining,
     v1::{self, join_response::Outcome},
@@ -107,7 +107,7 @@ impl Invitation {
             };
             let why = match answer {
                 Ok(v1::JoinResponse { outcome, coordinators }) => {
-                    let coordinators = read_coordinators(coordinators);
+                    let coordinators = roster::distinct(roster::from_wire(coordinators));
                     news = places(&coordinators);
                     match outcome {
                         Some(Outcome::Certificate(pem)) => return Ok((pem, coordinators)),
@@ -128,10 +128,4 @@ impl Invitation {
 pub fn authorities(folder: &Path) -> Result<Vec<CertificateDer<'static>>, BundleError> {
     let path = folder.join(bundle::CA);
     crate::tls::certificates("it", &bundle::read_text(&path)?).map_err(|why| BundleError::Invalid { path, why })
-}
-
-fn read_coordinators(all: Vec<v1::JoinAddress>) -> Vec<Coordinator> {
-    let read =
-        |member: v1::JoinAddress| Some(Coordinator { name: member.name.parse().ok()?, addresses: member.addresses });
-    all.into_iter().filter_map(read).collect()
 }

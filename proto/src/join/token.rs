@@ -7,8 +7,8 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use picket_core::names::Name;
 use prost::Message;
 
-use super::{Invitation, read_coordinators};
-use crate::{pki::Authority, v1};
+use super::Invitation;
+use crate::{pki::Authority, roster, v1};
 
 const PREFIX: &str = "picket1.";
 
@@ -48,7 +48,7 @@ impl Token {
         Ok(Invitation {
             cluster: self.0.cluster.parse().map_err(|_| BadToken::Malformed)?,
             authorities: self.0.authorities.iter().cloned().map(Into::into).collect(),
-            coordinators: read_coordinators(self.0.coordinators.clone()),
+            coordinators: roster::from_wire(self.0.coordinators.clone()),
         })
     }
 

@@ -66,18 +66,18 @@ pub fn changes(lab: &Lab) -> Result<()> {
         let (wiped, name) = (&hosts[0], Site::coordinator_name(&hosts[0]));
         let old = members(&site)?[&name].take();
         wipe(&site, wiped)?;
-        site.coordinator(wiped).start()?;
         // If it could vote as its old self, it and one other would be a quorum.
         site.coordinator(&hosts[1]).kill()?;
+        site.coordinator(wiped).start()?;
         spared.hold(PAST_SILENCE)?;
         ensure!(site.status()?["stale"] == true, "a wiped coordinator helped to make a quorum");
         site.coordinator(&hosts[1]).start()?;
         site.leader()?;
-        remove(&site, wiped)?;
-        add(&site, wiped)?;
-        let new = members(&site)?[&name].take();
-        ensure!(new.is_string() && new != old, "its id was {old}, and is {new}");
-        Ok(())
+        wait_until("it to take its old place", || {
+            let new = members(&site)?[&name].take();
+            Ok(new.is_string() && new != old)
+        })?;
+        site.add_member(wiped)
     })?;
 
     let c4 = lab.host("c4")?;

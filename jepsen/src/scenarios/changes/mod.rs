@@ -1,0 +1,38 @@
+//! Sites that change under a running cluster: its hosts, its addresses, its clocks and its CA.
+
+pub mod addresses;
+pub mod hosts;
+
+use std::fs;
+
+use crate::{prelude::*, scenarios::script::read};
+
+/// Gives the admin a new bundle, which names the members that the coordinator on `host` knows.
+fn issue_admin_from(host: &Host) -> Result<()> {
+    let (source, admin) = (Site::bundle(&Site::coordinator_name(host)), Site::bundle("admin"));
+    fs::remove_dir_all(&admin)?;
+    Site::picket(&["issue", &source, "--admin", "admin", "--out", &admin]).map(drop)
+}
+
+/// Each voter's addresses, by name.
+fn voters(site: &Site) -> Result<Value> {
+    let list = read(|| site.admin(&["member", "list"]))?;
+    ensure!(list["stale"] == false, "there is no leader");
+    let voters = items(&list["members"]).iter().filter(|member| member["voter"] == true);
+    Ok(voters.map(|member| (member["name"].as_str().unwrap_or_default(), member["addresses"].clone())).collect())
+}
+
+/// Stops its agent cleanly, and switches it off. Gives its epoch.
+fn shut_down(site: &Site, host: &Host) -> Result<u64> {
+    let epoch = site.epoch(host.name())?;
+    site.agent(host).stop()?;
+    host.power_cut()?;
+    Ok(epoch)
+}
+
+fn check_none_condemned(site: &Site) -> Result<()> {
+    let is_silent = |event: &Value| event["event"] == "condemned" && event["reason"] == "silent";
+    let condemned: Vec<_> = site.events()?.into_iter().filter(is_silent).collect();
+    ensure!(condemned.is_empty(), "nodes were condemned: {condemned:?}");
+    Ok(())
+}
