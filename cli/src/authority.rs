@@ -9,8 +9,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use picket_core::names::Name;
 use picket_proto::{
     bundle::{self, Bundle, CA, CA_KEY, Coordinator},
-    pki::Authority,
-    roster,
+    pki::{self, Authority},
+    renewal, roster,
     site::{self, Founding},
     tls::Role,
 };
@@ -20,6 +20,9 @@ use crate::ui::{self, Ui};
 
 /// No node can have this name.
 pub const FOLDER: &str = "_ca";
+
+/// An empty file in [`FOLDER`], which says that the coordinators were given the CA's key.
+const RENEWS: &str = "renews";
 
 pub struct Site {
     pub dir: PathBuf,
@@ -59,10 +62,17 @@ impl Site {
         if folder.exists() { Ok(roster::store(&folder, &all)?) } else { Ok(()) }
     }
 
-    pub fn create(&self) -> Result<()> {
+    /// Whether the coordinators are known to sign.
+    pub fn renews(&self) -> bool {
+        is_bundle(&self.dir) || self.dir.join(FOLDER).join(RENEWS).exists()
+    }
+
+    pub fn create(&self, renews: bool) -> Result<()> {
         let stored = Founding { cluster: self.cluster.clone(), coordinators: self.founders.clone() };
         let (cert, key) = (self.authority.cert_pem(), self.authority.key_pem());
-        let files = [(CA, &*cert), (CA_KEY, &*key), (site::FILE, &stored.to_json()?)];
+        let stored = stored.to_json()?;
+        let mut files = vec![(CA, &*cert), (CA_KEY, &*key), (site::FILE, &*stored)];
+        files.extend(renews.then_some((RENEWS, "")));
         Ok(bundle::create_folder(&self.dir.join(FOLDER), &files)?)
     }
 
@@ -90,15 +100,21 @@ pub fn read_authority(cert: &Path, key: &Path) -> Result<Authority> {
 
 #[derive(clap::Args)]
 pub struct Validity {
-    /// How long the certificates last; none outlasts its CA
-    #[arg(long, env = "PICKET_VALID_FOR", default_value = "3650d", value_name = "DURATION", value_parser = lifetime)]
-    pub valid_for: Duration,
+    /// How long the certificates last; none outlasts its CA [default: 90d for one that renews itself, or else 3650d]
+    #[arg(long, env = "PICKET_VALID_FOR", value_name = "DURATION", value_parser = lifetime)]
+    valid_for: Option<Duration>,
     /// Keep the CA's key out of the coordinators' bundles. Then no node can join, and no certificate renews itself
     #[arg(long, env = "PICKET_OFFLINE_CA", value_parser = clap::builder::BoolishValueParser::new())]
-    offline_ca: bool,
+    pub offline_ca: bool,
 }
 
 impl Validity {
+    /// `renews` says whether the cluster's coordinators sign.
+    pub fn lifetime(&self, role: Role, renews: bool) -> Duration {
+        let renews = renews && !self.offline_ca && matches!(role, Role::Agent | Role::Coordinator);
+        self.valid_for.unwrap_or(if renews { renewal::LIFETIME } else { pki::LIFETIME })
+    }
+
     /// The CA's key, if `bundle` is to hold it.
     pub fn ca_key(&self, site: &Site, bundle: &Bundle) -> Option<String> {
         (bundle.role == Role::Coordinator && !self.offline_ca).then(|| site.authority.key_pem())

@@ -11,12 +11,12 @@ use picket_proto::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::engine::Engine;
+use crate::{certificates::Streams, engine::Engine};
 
-pub struct Service(Engine);
+pub struct Service(Engine, Streams);
 
-pub fn service(engine: Engine) -> GrantorServer<Service> {
-    GrantorServer::new(Service(engine)).max_decoding_message_size(wire::MAX_MESSAGE)
+pub fn service(engine: Engine, streams: Streams) -> GrantorServer<Service> {
+    GrantorServer::new(Service(engine, streams)).max_decoding_message_size(wire::MAX_MESSAGE)
 }
 
 #[tonic::async_trait]
@@ -29,8 +29,13 @@ impl Grantor for Service {
     ) -> Result<Response<Self::HeartbeatsStream>, Status> {
         let (peer, engine) = (Peer::of(&request)?.require(&[Role::Agent])?.clone(), self.0.clone());
         engine.accept(&peer)?;
-        let answer =
-            move |heartbeat: Result<v1::Heartbeat, Status>| Ok(engine.heartbeat(&peer, heartbeat?.try_into()?)?.into());
+        let stream = self.1.open(&peer);
+        let answer = move |heartbeat: Result<v1::Heartbeat, Status>| {
+            let heartbeat = heartbeat?;
+            stream.note(heartbeat.trust);
+            let answer = engine.heartbeat(&peer, heartbeat.try_into()?)?;
+            Ok(v1::Answer { trust: engine.credentials().revision(), ..answer.into() })
+        };
         Ok(Response::new(request.into_inner().map(answer).boxed()))
     }
 

@@ -94,6 +94,8 @@ async fn serve(args: Args) -> Result<End> {
     let orchestrator = kubernetes.clone().map(|kubernetes| kubernetes as Arc<dyn Orchestrator>);
     let data = DataDir::open(&args.data_dir, &bundle.cluster, &bundle.name)?;
     let listeners = listen::bind(&args.listen, bundle.own_addresses())?;
+    let files =
+        certificates::Files { kubeconfig: args.kubernetes.kubeconfig.clone(), secrets: args.secrets_dir.clone() };
     let drivers = Drivers::new(args.secrets_dir, args.agents_dir);
     let engine = Engine::start(&bundle, credentials, data.clone(), drivers, orchestrator).await?;
     let device_checks = DeviceChecks::new(engine.clone());
@@ -104,7 +106,7 @@ async fn serve(args: Args) -> Result<End> {
         tokio::spawn(metrics.clone().serve(listener.with_context(cure)?));
     }
     let members = Members::new(engine.clone(), &bundle, data.clone(), kubernetes.clone());
-    let certificates = Certificates::new(args.joining, engine.clone(), &bundle, kubernetes)?;
+    let certificates = Certificates::new(args.joining, engine.clone(), &bundle, members.clone(), files, kubernetes)?;
 
     let addresses: Vec<_> = listeners.iter().filter_map(|listener| listener.local_addr().ok()).collect();
     // The server outlives the rest: handing over the leadership needs it.

@@ -82,7 +82,7 @@ fn routes(engine: &Engine, device_checks: &DeviceChecks, certificates: &Certific
         .add_service(admin::service(engine.clone(), device_checks.clone()))
         .add_service(certificates.service())
         .add_service(InterceptedService::new(engine.raft().service(), certificates.guard()))
-        .add_service(grantor::service(engine.clone())))
+        .add_service(grantor::service(engine.clone(), certificates.streams())))
 }
 
 /// The server as a whole is serving while it answers heartbeats, and `Admin` while there is a leader.

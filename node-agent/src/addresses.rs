@@ -1,4 +1,6 @@
-//! Where the agent listens, and the addresses that it gives others.
+//! Where the agent listens, the addresses that it gives others, and those at which it looks for them.
+
+mod roster;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +16,8 @@ use picket_proto::{
 };
 use tokio::net::{TcpListener, lookup_host};
 
-use crate::{node::Node, roster::Roster};
+pub use self::roster::Roster;
+use crate::node::Node;
 
 const WITNESS_PORT: u16 = COORDINATOR_PORT + 1;
 /// Every agent keeps a stream to each.

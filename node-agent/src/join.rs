@@ -4,23 +4,21 @@ use std::{
     fs::{self, File},
     io::Read,
     path::{Path, PathBuf},
+    process::Command,
     time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::BoolishValueParser;
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use picket_core::names::Name;
 use picket_proto::{
     bundle::{Bundle, Issued},
     join::{self, Credential, Invitation, Token},
+    renewal, roster,
     tls::{Credentials, Role},
 };
 use picket_spec::{duration, text};
-use tonic::Code;
 use tracing::info;
-
-use crate::certificates;
 
 const MAX_TOKEN: u64 = 64 << 10;
 
@@ -30,7 +28,7 @@ const MAX_TOKEN: u64 = 64 << 10;
 #[derive(Clone, clap::Args)]
 #[command(after_help = "\
 Examples:
-  picket token create --node worker-1 | ssh worker-1 sudo picket-agent join --token-file -
+  picket token create --node worker-1 | ssh worker-1 sudo picket-agent join --start --token-file -
   picket-agent join --token-file token.txt --node worker-2 --bundle /etc/picket/agent")]
 pub struct Args {
     /// Where to write the bundle
@@ -48,6 +46,9 @@ pub struct Args {
     /// Replace a bundle that has expired, was denied, or is of another cluster or node. It is kept as DIR.old
     #[arg(long, env = "PICKET_REPLACE", value_parser = BoolishValueParser::new())]
     replace: bool,
+    /// Then enable and start picket-agent.service
+    #[arg(long, env = "PICKET_START", value_parser = BoolishValueParser::new())]
+    start: bool,
     /// How long to wait for a leader
     #[arg(long, env = "PICKET_TIMEOUT", default_value = "1m", value_name = "DURATION", value_parser = duration::parse)]
     timeout: Duration,
@@ -55,8 +56,20 @@ pub struct Args {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(args: Args) -> Result<()> {
-    // The name is left out: whoever mistakes this flag for the token's own would see the token in a log.
-    let text = read(&args.token_file).context("cannot read the file that --token-file names")?;
+    let start = args.start;
+    join(args).await?;
+    if start { enable_service("picket-agent.service") } else { Ok(()) }
+}
+
+/// Has systemd start a unit, now and at every boot.
+pub fn enable_service(unit: &str) -> Result<()> {
+    let status = Command::new("systemctl").args(["enable", "--quiet", "--now", unit]).status();
+    ensure!(status.context("cannot run systemctl")?.success(), "{unit} did not start: `journalctl -u {unit}` says why");
+    Ok(())
+}
+
+async fn join(args: Args) -> Result<()> {
+    let text = read_token(&args.token_file)?;
     let (invitation, credential, node) = match &args.cluster_dir {
         Some(folder) => (Invitation::load(folder)?, Credential::ServiceAccount(text), args.node),
         None => {
@@ -94,6 +107,12 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
+/// From a file, or from standard input for `-`.
+pub fn read_token(path: &Path) -> Result<String> {
+    // The name is left out: whoever mistakes this flag for the token's own would see the token in a log.
+    read(path).context("cannot read the file that --token-file names")
+}
+
 fn read(path: &Path) -> Result<String> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
@@ -103,7 +122,7 @@ fn read(path: &Path) -> Result<String> {
 }
 
 /// As the kubelet names its Node.
-fn host_name() -> Result<Name> {
+pub fn host_name() -> Result<Name> {
     let name = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
     name.parse().context("the host's name is not a node's name: pass --node")
 }
@@ -111,20 +130,17 @@ fn host_name() -> Result<Name> {
 async fn still_good(old: &Bundle, invitation: &Invitation, node: Option<&Name>) -> Result<()> {
     let same = old.cluster == invitation.cluster && node.is_none_or(|node| *node == old.name);
     ensure!(same, "it is for {}", old.identity());
-    ensure!(join::authorities(&old.dir)? == invitation.authorities, "it is from another CA");
-    let credentials = Credentials::load(old)?;
-    ensure!(credentials.expires() > SystemTime::now(), "it has expired");
-    // With no coordinator to ask, joining would fail too.
-    let ask =
-        invitation.coordinators.iter().map(|member| certificates::renew(&credentials, &member.name, &member.addresses));
-    let mut answers: FuturesUnordered<_> = ask.collect();
-    while let Some(answer) = answers.next().await {
-        match answer {
-            Ok(_) => break,
-            Err(status) if status.code() == Code::PermissionDenied => return Err(anyhow!("it was denied")),
-            Err(_) => {}
-        }
+    let credentials = Credentials::load_once(old)?;
+    let coordinators = roster::merge(invitation.coordinators.iter().cloned().chain(old.known_coordinators()));
+    match renewal::ask(&credentials, &coordinators).await {
+        Ok(renewal) => drop(renewal::adopt(&credentials, renewal).await),
+        Err(why) if why.contains("was denied") => return Err(anyhow!("it was denied")),
+        // With no coordinator to ask, joining would fail too.
+        Err(_) => {}
     }
+    let has_common_ca = join::authorities(&old.dir)?.iter().any(|ca| invitation.authorities.contains(ca));
+    ensure!(has_common_ca, "it is from another CA");
+    ensure!(credentials.expires() > SystemTime::now(), "it has expired");
     Ok(())
 }
 

@@ -20,7 +20,6 @@ mod narrator;
 mod node;
 mod output;
 pub mod resolver;
-mod roster;
 mod self_test;
 mod service;
 mod survival;

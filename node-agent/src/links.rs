@@ -83,7 +83,7 @@ impl Links {
                 links: BTreeMap::new(),
                 seen: Arc::default(),
             });
-            outbox.send_replace(heartbeat.into());
+            outbox.send_replace(v1::Heartbeat { trust: self.credentials.revision(), ..heartbeat.into() });
             links.retain(|address, _| addresses.contains(address));
             for address in addresses {
                 links.entry(address.clone()).or_insert_with(|| {
@@ -148,7 +148,7 @@ impl Link {
             let outcome = tokio::select! {
                 // After a stall of this process, answers that are waiting come before the timer.
                 biased;
-                answer = Stream::next(&mut stream) => {
+                answer = Stream::next(&mut stream, &self) => {
                     let accepted = stream.as_ref().map_or(Ok(()), |stream| self.credentials.accept(&stream.certificate));
                     let answer = accepted.and(answer).inspect_err(|_| stream = None);
                     if stream.as_ref().is_some_and(|stream| !stream.nears_expiry()) {
@@ -201,6 +201,14 @@ impl Link {
         self.node.update(|agent, now| agent.answered(&self.peer, answer, now));
     }
 
+    async fn read(&self, answers: &mut Streaming<v1::Answer>) -> Result<Answer, String> {
+        let answer = answers.message().await.map_err(cause)?.ok_or("it ended the stream")?;
+        if matches!(self.peer, Peer::Coordinator(_)) {
+            self.credentials.note_revision(answer.trust);
+        }
+        answer.try_into().map_err(cause)
+    }
+
     async fn dial(&self) -> Result<(Stream, Answer), String> {
         let (role, name) = match &self.peer {
             Peer::Coordinator(name) => (Role::Coordinator, name),
@@ -213,7 +221,7 @@ impl Link {
         let first = async {
             let mut client = GrantorClient::new(channel).max_decoding_message_size(wire::MAX_MESSAGE);
             let mut answers = client.heartbeats(heartbeats).await.map_err(cause)?.into_inner();
-            let answer = read(&mut answers).await?;
+            let answer = self.read(&mut answers).await?;
             Ok((Stream { answers, answered: Instant::now(), certificate, _open }, answer))
         };
         timeout(FIRST_ANSWER_TIMEOUT, first).await.unwrap_or_else(|_| Err("it is connected, but silent".into()))
@@ -221,9 +229,9 @@ impl Link {
 }
 
 impl Stream {
-    async fn next(stream: &mut Option<Self>) -> Result<Answer, String> {
+    async fn next(stream: &mut Option<Self>, link: &Link) -> Result<Answer, String> {
         let Some(stream) = stream else { return std::future::pending().await };
-        let answer = read(&mut stream.answers).await?;
+        let answer = link.read(&mut stream.answers).await?;
         stream.answered = Instant::now();
         Ok(answer)
     }
@@ -240,10 +248,6 @@ impl Stream {
     fn nears_expiry(&self) -> bool {
         self.certificate.expires < SystemTime::now() + DISARM_BEFORE_EXPIRY + RECHECK_CERTIFICATE * 4
     }
-}
-
-async fn read(answers: &mut Streaming<v1::Answer>) -> Result<Answer, String> {
-    answers.message().await.map_err(cause)?.ok_or("it ended the stream")?.try_into().map_err(cause)
 }
 
 fn cause(status: Status) -> String {

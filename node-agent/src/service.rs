@@ -20,7 +20,8 @@ use tokio::{
 use tracing::{error, info, warn};
 
 use crate::{
-    Args, addresses,
+    Args,
+    addresses::{self, Roster},
     arming::Obstacles,
     certificates, checks,
     gate::{Latch, NextBoot},
@@ -30,7 +31,6 @@ use crate::{
     metrics,
     narrator::Narrator,
     node::Node,
-    roster::Roster,
     self_test::History,
     survival, upkeep,
     watchdog::{self, Choice, Progress},
@@ -106,7 +106,7 @@ pub async fn run(args: Args) -> Result<()> {
     tokio::spawn(upkeep::self_tests(node.clone(), args.state_dir.clone(), boot_id.clone(), obstacles));
     let roster = Roster::new(node.clone(), credentials.clone(), &bundle);
     tokio::spawn(roster.clone().remember());
-    tokio::spawn(certificates::run(node.clone(), credentials.clone()));
+    tokio::spawn(certificates::run(node.clone(), credentials.clone(), roster.clone()));
     tokio::spawn(upkeep::gate(node.clone(), next_boot));
 
     let witnessing = start_witness(&args, &roster, &credentials, &node);

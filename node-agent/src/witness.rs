@@ -15,7 +15,7 @@ use picket_proto::{
 use tokio::net::TcpListener;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{node::Node, roster::Roster};
+use crate::{addresses::Roster, node::Node};
 
 pub async fn serve(listener: TcpListener, credentials: Credentials, node: Node, roster: Roster) {
     let service = GrantorServer::from_arc(Arc::new(Witness(node, credentials.clone())))

@@ -13,6 +13,7 @@ pub mod renewal;
 pub mod roster;
 pub mod site;
 pub mod tls;
+pub mod trust;
 pub mod wire;
 
 /// The messages and services of the `picket.v1` package.

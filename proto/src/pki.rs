@@ -10,14 +10,17 @@ use std::{
 use aws_lc_rs::{digest, hmac};
 use picket_core::names::Name;
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PublicKeyData, SanType, SerialNumber, SubjectPublicKeyInfo,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, DnValue, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose, PublicKeyData, SanType, SerialNumber, SubjectPublicKeyInfo,
 };
+pub use rustls::pki_types::CertificateDer;
 use rustls::{
     RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+    pki_types::{PrivateKeyDer, UnixTime, pem::PemObject},
     server::WebPkiClientVerifier,
 };
+
+use x509_parser::{der_parser::asn1_rs::Tag, x509::X509Name};
 
 use crate::{
     address,
@@ -26,7 +29,7 @@ use crate::{
 };
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// How long a certificate lasts unless asked otherwise. None outlasts its CA.
+/// How long a certificate lasts that nothing renews, unless asked otherwise. None outlasts its CA.
 pub const LIFETIME: Duration = DAY.saturating_mul(3650);
 const CA_LIFETIME: Duration = LIFETIME.saturating_mul(2);
 
@@ -104,6 +107,30 @@ impl Authority {
     /// Every CA that is trusted. While one is being replaced, that is more than this one.
     pub fn trusted_pem(&self) -> &str {
         &self.trusted
+    }
+
+    pub fn trusted(&self) -> Result<Vec<CertificateDer<'static>>, PkiError> {
+        crate::tls::certificates(bundle::CA, &self.trusted).map_err(PkiError::Make)
+    }
+
+    /// The same signer, in a cluster that has this `ca.pem`.
+    pub fn among(self, trusted: String) -> Self {
+        Self { trusted, ..self }
+    }
+
+    pub fn certificate(&self) -> &CertificateDer<'static> {
+        &self.certificate
+    }
+
+    /// A PEM certificate by which whoever trusts only this CA accepts what `successor` signs.
+    pub fn endorse(&self, successor: &Self) -> Result<String, PkiError> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(&successor.certificate).map_err(|_| PkiError::NotCa)?;
+        let mut params = params("", SystemTime::now(), CA_LIFETIME)?;
+        params.distinguished_name =
+            copy_name(parsed.subject()).ok_or_else(|| PkiError::Unusable("its subject is not plain text".into()))?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        Ok(params.signed_by(&SubjectPublicKeyInfo::from_der(parsed.public_key().raw)?, &self.issuer)?.pem())
     }
 
     pub fn cert_pem(&self) -> String {
@@ -202,7 +229,27 @@ pub fn digest(bytes: &[u8]) -> String {
     hex::encode(digest::digest(&digest::SHA256, bytes))
 }
 
-pub(crate) fn to_pem(label: &str, der: &[u8]) -> String {
+pub fn certificates_pem(all: &[CertificateDer<'_>]) -> String {
+    all.iter().map(|der| to_pem("CERTIFICATE", der)).collect()
+}
+
+/// With the same encoding, since names are compared as bytes.
+fn copy_name(name: &X509Name<'_>) -> Option<DistinguishedName> {
+    let mut copy = DistinguishedName::new();
+    for attribute in name.iter_attributes() {
+        let text = std::str::from_utf8(attribute.attr_value().data).ok()?;
+        let value = match attribute.attr_value().header.tag() {
+            Tag::Utf8String => DnValue::Utf8String(text.into()),
+            Tag::PrintableString => DnValue::PrintableString(text.try_into().ok()?),
+            Tag::Ia5String => DnValue::Ia5String(text.try_into().ok()?),
+            _ => return None,
+        };
+        copy.push(DnType::from_oid(&attribute.attr_type().iter()?.collect::<Vec<_>>()), value);
+    }
+    Some(copy)
+}
+
+fn to_pem(label: &str, der: &[u8]) -> String {
     pem::encode_config(&pem::Pem::new(label, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
 }
 

@@ -26,10 +26,10 @@ pub fn load(dir: &Path) -> Vec<Coordinator> {
     bundle::read_versioned(&dir.join(FILE)).map(|roster: Roster| roster.coordinators).unwrap_or_default()
 }
 
-/// Writes only news, and never an empty list. This waits for the disk.
+/// Writes only news, and never an empty list, nor over a link to another bundle's. This waits for the disk.
 pub fn store(dir: &Path, coordinators: &[Coordinator]) -> Result<(), BundleError> {
     let coordinators = merge(coordinators.iter().cloned());
-    if coordinators.is_empty() || load(dir) == coordinators {
+    if coordinators.is_empty() || dir.join(FILE).is_symlink() || load(dir) == coordinators {
         return Ok(());
     }
     let text = bundle::versioned_json(&Roster { coordinators })

@@ -49,6 +49,7 @@ impl From<Heartbeat> for v1::Heartbeat {
     fn from(heartbeat: Heartbeat) -> Self {
         Self {
             sent: heartbeat.sent.0,
+            trust: 0,
             admission: heartbeat.admission.map(|admission| v1::Admission {
                 cluster: admission.cluster.0,
                 epoch: admission.epoch.0,
@@ -121,6 +122,7 @@ impl From<Answer> for v1::Answer {
         };
         Self {
             sent: answer.sent.0,
+            trust: 0,
             verdict: verdict.into(),
             origin: answer.origin.map(|origin| v1::Origin {
                 id: origin.id.0,

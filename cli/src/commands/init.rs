@@ -63,12 +63,12 @@ pub fn run(args: Args, ui: &Ui) -> Result<()> {
             path.display()
         );
     }
-    let issued = bundles
-        .iter()
-        .map(|bundle| site.authority.issue(&bundle.identity(), bundle.own_addresses(), args.validity.valid_for));
+    let issued = bundles.iter().map(|bundle| {
+        site.authority.issue(&bundle.identity(), bundle.own_addresses(), args.validity.lifetime(bundle.role, true))
+    });
     let issued = issued.collect::<Result<Vec<_>, _>>()?;
 
-    site.create()?;
+    site.create(!args.validity.offline_ca)?;
     for (index, (bundle, issued)) in bundles.iter().zip(&issued).enumerate() {
         if let Err(error) = bundle.create_with(issued, args.validity.ca_key(&site, bundle).as_deref()) {
             for made in bundles[..index].iter().map(|bundle| &bundle.dir).chain([&ca]) {

@@ -79,7 +79,8 @@ pub fn run(args: Args, ui: &Ui) -> Result<()> {
         bundle.dir.display()
     );
     let bundle = authority::checked(bundle)?;
-    let issued = site.authority.issue(&bundle.identity(), bundle.own_addresses(), args.validity.valid_for)?;
+    let lifetime = args.validity.lifetime(bundle.role, site.renews());
+    let issued = site.authority.issue(&bundle.identity(), bundle.own_addresses(), lifetime)?;
     let ca_key = args.validity.ca_key(&site, &bundle);
     bundle.create_with(&issued, ca_key.as_deref()).context("no bundle was written; --out names another folder")?;
     if bundle.role == Role::Coordinator

@@ -30,6 +30,9 @@ enum Action {
         /// Make it good for this name only, even if that is taken [default: any number of names that are not]
         #[arg(long, env = "PICKET_NODE", value_name = "NAME")]
         node: Option<Name>,
+        /// Let it also add coordinators, with `picket setup`. Whoever has it can then get the CA's key
+        #[arg(long)]
+        coordinator: bool,
         /// How long it lasts, up to 24h
         #[arg(long, env = "PICKET_TTL", default_value = "15m", value_name = "DURATION", value_parser = duration::parse)]
         ttl: Duration,
@@ -54,9 +57,12 @@ fn id(text: &str) -> Result<String> {
 pub async fn run(args: Args, ui: &Ui) -> Result<()> {
     let mut cluster = args.target.open()?;
     match args.action {
-        Action::Create { node, ttl } => {
-            let request =
-                v1::CreateTokenRequest { node: node.map(Into::into).unwrap_or_default(), seconds: ttl.as_secs() };
+        Action::Create { node, coordinator, ttl } => {
+            let request = v1::CreateTokenRequest {
+                node: node.map(Into::into).unwrap_or_default(),
+                seconds: ttl.as_secs(),
+                coordinator,
+            };
             let made =
                 cluster.order_certificates(async |mut client| client.create_token(request.clone()).await).await?;
             let expires = jiff::Timestamp::from_second(made.expires.try_into()?)?;

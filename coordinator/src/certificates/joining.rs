@@ -9,8 +9,9 @@ use picket_core::{names::Name, rules::Command, state::Joined};
 use picket_proto::{
     identity,
     join::{Credential, Token},
-    pki::{self, Authority},
-    tls::{Role, joining::Desk},
+    pki::{self, Authority, CertificateDer},
+    renewal,
+    tls::{Renewal, Role, joining::Desk},
     v1::{self, join_response::Outcome},
 };
 use tonic::{Code, Status};
@@ -25,46 +26,79 @@ struct Warrant {
     node: Name,
     /// It is for this very name, and so may take it from an earlier holder.
     named: bool,
+    coordinator: bool,
     by: String,
 }
 
 impl Certificates {
     pub fn desk(&self) -> Desk {
         let certificates = self.clone();
-        Arc::new(move |request| Box::pin(certificates.clone().answer(request)))
+        Arc::new(move |request, chain| Box::pin(certificates.clone().answer(request, chain)))
     }
 
-    async fn answer(self, request: v1::JoinRequest) -> v1::JoinResponse {
-        let _place = self.joiners.acquire().await;
-        let outcome = match self.join(request).await {
-            Ok(certificate) => Outcome::Certificate(certificate),
+    async fn answer(self, request: v1::JoinRequest, chain: Vec<CertificateDer<'static>>) -> v1::JoinResponse {
+        let mut response = v1::JoinResponse::default();
+        let (given, _place) = match request.credential {
+            // Strangers must not be able to keep a renewal waiting.
+            Some(Credential::Renewal(revision)) => (self.renewal_for(&chain, revision).await, None),
+            _ => {
+                let place = self.joiners.acquire().await.ok();
+                let is_coordinator = request.coordinator;
+                let given = self.join(request).await;
+                if is_coordinator && given.is_ok() {
+                    response.files = Some(self.files.clone().read().await);
+                }
+                (given, place)
+            }
+        };
+        let outcome = match given {
+            Ok(Renewal { certificate, trusted, ca_key, succession }) => {
+                response = v1::JoinResponse { trusted, ca_key, succession, ..response };
+                Outcome::Certificate(certificate)
+            }
             Err(status) if matches!(status.code(), Code::Unavailable | Code::Unknown) => {
                 Outcome::Later(status.message().into())
             }
+            // Where the CA is kept offline, every agent is told so each hour.
+            Err(status) if !chain.is_empty() && status.code() == Code::FailedPrecondition => {
+                Outcome::Refusal(status.message().into())
+            }
             Err(status) => {
-                tracing::warn!("refused a joiner: {}", status.message());
+                tracing::warn!("refused a joiner or a renewal: {}", status.message());
                 tokio::time::sleep(REFUSAL_PAUSE).await;
                 Outcome::Refusal(status.message().into())
             }
         };
-        v1::JoinResponse { outcome: Some(outcome), coordinators: self.members() }
+        v1::JoinResponse { outcome: Some(outcome), coordinators: self.members(), ..response }
     }
 
-    async fn join(&self, request: v1::JoinRequest) -> Result<String, Status> {
+    async fn join(&self, request: v1::JoinRequest) -> Result<Renewal, Status> {
         self.lead().await?;
         let authority = self.authority().await?;
         let wanted = (!request.node.is_empty()).then(|| request.node.parse::<Name>()).transpose();
         let wanted = wanted.map_err(|_| Status::invalid_argument("the name that it asks for is not a node's name"))?;
-        let Warrant { node, named, by } = match request.credential {
+        let Warrant { node, named, coordinator, by } = match request.credential {
             Some(Credential::Token(token)) => self.by_token(&token, &authority, wanted.as_ref())?,
             Some(Credential::ServiceAccount(token)) => self.by_account(token).await?,
-            None => return Err(Status::permission_denied("it showed no token")),
+            Some(Credential::Renewal(_)) | None => return Err(Status::permission_denied("it showed no token")),
         };
         if let Some(wanted) = wanted.filter(|wanted| *wanted != node) {
             return Err(Status::permission_denied(format!("the token is for {node}, and not for {wanted}")));
         }
 
-        let (identity, lifetime) = (self.identity(Role::Agent, node.clone()), self.engine.credentials().own().lifetime);
+        let trusted = authority.trusted_pem().to_owned();
+        if request.coordinator {
+            if !coordinator {
+                return Err(Status::permission_denied(
+                    "the token is not for coordinators: make one with `picket token create --coordinator`",
+                ));
+            }
+            tracing::info!("{node} was given the CA's key, to join as a coordinator, for {by}");
+            return Ok(Renewal { trusted, ca_key: authority.key_pem(), ..Renewal::default() });
+        }
+
+        let identity = self.identity(Role::Agent, node.clone());
+        let lifetime = renewal::next_lifetime(&self.engine.credentials().own());
         let sign = |serial| {
             let signed = authority.sign_as(serial, &identity, &[], lifetime, &request.public_key);
             signed.map_err(|error| Status::failed_precondition(error.to_string()))
@@ -73,11 +107,13 @@ impl Certificates {
         let (_, peer) = identity::read_pem(&fresh).map_err(|error| Status::internal(error.to_string()))?;
         let joined = Joined { serial: peer.serial.clone(), key: pki::digest(&peer.key) };
         self.engine.command(Command::Join { node: node.clone(), joined, named, by }).await?;
-        match self.engine.read(|me, _| me.state.joined.get(&node).map(|joined| joined.serial.clone())) {
+        let certificate = match self.engine.read(|me, _| me.state.joined.get(&node).map(|joined| joined.serial.clone()))
+        {
             Some(serial) if serial == peer.serial => Ok(fresh),
             Some(serial) => sign(Some(&serial)),
             None => Err(Status::unavailable("the node was retired meanwhile")),
-        }
+        }?;
+        Ok(Renewal { certificate, trusted, ..Renewal::default() })
     }
 
     fn by_token(&self, text: &str, authority: &Authority, wanted: Option<&Name>) -> Result<Warrant, Status> {
@@ -91,7 +127,12 @@ impl Certificates {
             return Err(Status::permission_denied(format!("the token {id} was revoked, or its maker denied")));
         }
         let node = token.node().or(wanted.cloned()).ok_or_else(|| Status::invalid_argument("it gave no name"))?;
-        Ok(Warrant { node, named: token.node().is_some(), by: format!("the token {id}, which {by} made") })
+        Ok(Warrant {
+            node,
+            named: token.node().is_some(),
+            coordinator: token.0.coordinator,
+            by: format!("the token {id}, which {by} made"),
+        })
     }
 
     async fn by_account(&self, token: String) -> Result<Warrant, Status> {
@@ -105,6 +146,7 @@ impl Certificates {
         Ok(Warrant {
             node: verdict.map_err(Status::permission_denied)?,
             named: true,
+            coordinator: false,
             by: format!("a pod of {account}"),
         })
     }

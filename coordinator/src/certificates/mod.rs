@@ -1,7 +1,11 @@
-//! Certificates after `picket init`: joining, renewal and denial.
+//! Certificates after `picket init`: joining, renewal, denial, and a new CA.
 
+mod files;
 mod joining;
+mod renewing;
+mod replacing;
 mod service;
+mod streams;
 
 use std::sync::Arc;
 
@@ -9,14 +13,16 @@ use picket_core::names::Name;
 use picket_proto::{
     bundle::{self, Bundle},
     pki::Authority,
-    renewal,
+    renewal, roster,
     tls::{Identity, Peer, Role},
+    trust::{SUCCESSION, Succession},
     v1,
 };
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tonic::{Request, Status, service::Interceptor};
 
-use crate::{engine::Engine, kubernetes::Kubernetes};
+pub use self::{files::Files, streams::Streams};
+use crate::{engine::Engine, kubernetes::Kubernetes, members::Members};
 
 /// Joiners that are attended to at once. Each may cost a call to Kubernetes before it has proved anything.
 const JOINERS: usize = 4;
@@ -35,6 +41,10 @@ fn user_name(text: &str) -> Result<String, &'static str> {
     Ok(format!("system:serviceaccount:{namespace}:{name}"))
 }
 
+fn unusable(error: impl ToString) -> Status {
+    Status::failed_precondition(error.to_string())
+}
+
 #[derive(Clone)]
 pub struct Certificates {
     engine: Engine,
@@ -42,6 +52,11 @@ pub struct Certificates {
     /// With the user name of the service account whose pods may join.
     kubernetes: Option<(Arc<Kubernetes>, String)>,
     joiners: Arc<Semaphore>,
+    members: Members,
+    files: Arc<Files>,
+    streams: Streams,
+    /// Held through a step in replacing the CA.
+    replacing: Arc<Mutex<()>>,
 }
 
 impl Certificates {
@@ -49,6 +64,8 @@ impl Certificates {
         args: Args,
         engine: Engine,
         bundle: &Bundle,
+        members: Members,
+        files: Files,
         kubernetes: Option<Arc<Kubernetes>>,
     ) -> anyhow::Result<Self> {
         anyhow::ensure!(
@@ -56,7 +73,20 @@ impl Certificates {
             "--join-account needs Kubernetes: add --kubeconfig or --in-cluster"
         );
         let (bundle, joiners) = (Arc::new(bundle.clone()), Arc::new(Semaphore::new(JOINERS)));
-        Ok(Self { engine, bundle, kubernetes: kubernetes.zip(args.join_account), joiners })
+        Ok(Self {
+            engine,
+            bundle,
+            kubernetes: kubernetes.zip(args.join_account),
+            joiners,
+            members,
+            files: files.into(),
+            streams: Streams::default(),
+            replacing: Arc::default(),
+        })
+    }
+
+    pub fn streams(&self) -> Streams {
+        self.streams.clone()
     }
 
     /// Refuses denied certificates, for a service that does not look for itself.
@@ -68,10 +98,9 @@ impl Certificates {
     /// Renews this coordinator's own certificate, and keeps it from dialling a denied one. It never returns.
     pub async fn run(&self) {
         let credentials = self.engine.credentials();
-        let own = || async {
-            let renewed = self.renew(&credentials.own(), self.bundle.own_addresses()).await;
-            renewed.map_err(|status| status.message().to_owned())
-        };
+        // A bundle that was issued after a replacement lacks this, and the other coordinators have it.
+        credentials.set_in_doubt(credentials.revision() > 0 && !self.bundle.dir.join(SUCCESSION).exists());
+        let own = || self.own_renewal();
         let follow_denials = async {
             let mut applied = self.engine.applied();
             loop {
@@ -84,14 +113,6 @@ impl Certificates {
         tokio::join!(renewal::keep(credentials.clone(), own), follow_denials);
     }
 
-    async fn renew(&self, holder: &Peer, addresses: &[String]) -> Result<String, Status> {
-        self.engine.accept(holder)?;
-        let identity = self.identity(holder.role, holder.name.clone());
-        let signed =
-            self.authority().await?.sign_as(Some(&holder.serial), &identity, addresses, holder.lifetime, &holder.key);
-        signed.map_err(|error| Status::failed_precondition(error.to_string()))
-    }
-
     /// Read for each use, so that a new key needs no restart.
     async fn authority(&self) -> Result<Authority, Status> {
         let (dir, name) = (self.bundle.dir.clone(), self.bundle.name.clone());
@@ -102,11 +123,14 @@ impl Certificates {
                  each coordinator's bundle",
                 bundle::CA_KEY
             );
-            let read = |file| bundle::read_text(&dir.join(file));
-            Ok(Authority::from_pem(&read(bundle::CA)?, &read(bundle::CA_KEY)?)?)
+            Ok(Authority::load(dir)?)
         };
-        let read = tokio::task::spawn_blocking(read).await.map_err(|error| Status::internal(error.to_string()))?;
-        read.map_err(|error| Status::failed_precondition(error.to_string()))
+        tokio::task::spawn_blocking(read).await.map_err(unusable)?.map_err(unusable)
+    }
+
+    async fn succession(&self) -> Result<Succession, Status> {
+        let dir = self.bundle.dir.clone();
+        tokio::task::spawn_blocking(move || Succession::load(&dir)).await.map_err(unusable)?.map_err(unusable)
     }
 
     fn identity(&self, role: Role, name: Name) -> Identity {
@@ -114,8 +138,7 @@ impl Certificates {
     }
 
     fn members(&self) -> Vec<v1::JoinAddress> {
-        let members = self.engine.raft().watch().borrow().members.clone().into_iter();
-        members.map(|member| v1::JoinAddress { name: member.name.into(), addresses: member.addresses }).collect()
+        roster::to_wire(self.members.known())
     }
 
     /// After this the state holds every denial that was committed before the call.

@@ -6,14 +6,15 @@ use picket_core::{names::Name, rules::Command};
 use picket_proto::{
     clock,
     join::{self, Token},
+    pki::Authority,
     tls::{Peer, Role},
     v1::{self, certificate_list::Entry, certificates_server::CertificatesServer},
 };
 use tonic::{Request, Response, Status};
 
-use super::Certificates;
+use super::{Certificates, unusable};
 
-const MAX_REQUEST: usize = 4 << 10;
+const MAX_REQUEST: usize = 16 << 10;
 const TOKEN_SECONDS: RangeInclusive<u64> = 1..=86_400;
 /// Every agent is sent the whole list.
 const MOST_DENIED: usize = 1000;
@@ -47,7 +48,17 @@ fn serial(text: &str) -> Result<String, Status> {
 impl v1::certificates_server::Certificates for Certificates {
     async fn renew(&self, request: Request<v1::RenewRequest>) -> Answer<v1::Renewed> {
         let holder = Peer::of(&request)?.require(&[Role::Agent])?;
-        Ok(Response::new(v1::Renewed { certificate: Certificates::renew(self, holder, &[]).await? }))
+        self.engine.accept(holder)?;
+        Ok(Response::new(v1::Renewed { certificate: self.sign_again(&self.authority().await?, holder)? }))
+    }
+
+    async fn replace_authority(&self, request: Request<v1::ReplaceAuthorityRequest>) -> Answer<v1::Replacement> {
+        let (admin, request) = self.admin(request).await?;
+        let new = Authority::from_pem(&request.certificate, &request.key).map_err(unusable)?;
+        // A caller that hangs up must not leave a step half taken.
+        let certificates = self.clone();
+        let step = tokio::spawn(async move { certificates.replace(&new, &admin.name, request.revision).await });
+        step.await.map_err(unusable)?.map(Response::new)
     }
 
     async fn list(&self, request: Request<v1::ListCertificatesRequest>) -> Answer<v1::CertificateList> {
@@ -69,7 +80,7 @@ impl v1::certificates_server::Certificates for Certificates {
     }
 
     async fn create_token(&self, request: Request<v1::CreateTokenRequest>) -> Answer<v1::CreatedToken> {
-        let (admin, v1::CreateTokenRequest { node, seconds }) = self.admin(request).await?;
+        let (admin, v1::CreateTokenRequest { node, seconds, coordinator }) = self.admin(request).await?;
         if !TOKEN_SECONDS.contains(&seconds) {
             return Err(Status::invalid_argument("a token lasts from 1s to 24h"));
         }
@@ -90,8 +101,9 @@ impl v1::certificates_server::Certificates for Certificates {
             id: id.clone(),
             by: admin.name.to_string(),
             by_serial: admin.serial,
+            coordinator,
         });
-        tracing::info!(id, by = %admin.name, node = token.0.node, seconds, "made a join token");
+        tracing::info!(id, by = %admin.name, node = token.0.node, seconds, coordinator, "made a join token");
         Ok(Response::new(v1::CreatedToken { token: token.seal(&authority), id, expires }))
     }
 
@@ -108,7 +120,9 @@ impl v1::certificates_server::Certificates for Certificates {
             return Err(Status::failed_precondition(why));
         }
         if denied && self.engine.read(|me, _| me.state.cluster.denied.len()) >= MOST_DENIED {
-            let why = format!("{MOST_DENIED} are denied already: `picket certificate allow` those that have expired");
+            let why = format!(
+                "{MOST_DENIED} are denied already: `picket certificate allow` tokens that have expired, and certificates of a former CA"
+            );
             return Err(Status::failed_precondition(why));
         }
         self.engine.command(Command::Deny { serial: serial.clone(), denied, by: admin.name.to_string() }).await?;

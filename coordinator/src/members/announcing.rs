@@ -37,6 +37,15 @@ impl Members {
         Some(timeout(CALL_TIMEOUT, client.announce(self.announcement())).await.ok()?.ok()?.into_inner())
     }
 
+    /// The revision of the CAs that each other member has now, if it answers.
+    pub async fn trust_of_others(&self) -> Vec<(Name, Option<u64>)> {
+        let others = self.known().into_iter().filter(|other| other.name != *self.0.engine.name());
+        let ask = |other: Coordinator| async {
+            (other.name.clone(), self.announce_over(self.channel_to(other)).await.map(|answer| answer.trust))
+        };
+        join_all(others.map(ask)).await
+    }
+
     /// Whether this is a member, at the addresses on record, of a cluster that has a leader.
     fn is_in_place(&self) -> bool {
         let raft = self.0.engine.raft();
@@ -66,6 +75,7 @@ impl Members {
 
             leads.clear();
             for answer in answers {
+                engine.credentials().note_revision(answer.trust);
                 if !answer.obstacle.is_empty() && answer.obstacle != said {
                     tracing::warn!("the leader says: {}", answer.obstacle);
                     said = answer.obstacle;

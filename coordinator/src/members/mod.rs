@@ -24,7 +24,6 @@ use picket_proto::{
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
-pub use self::changes::{add, remove};
 use self::welcoming::Caller;
 use crate::{
     engine::Engine,
@@ -83,7 +82,7 @@ impl Members {
     }
 
     /// The members, with the addresses that they have announced, too.
-    fn known(&self) -> Vec<Coordinator> {
+    pub fn known(&self) -> Vec<Coordinator> {
         let raft = self.0.engine.raft();
         let with_news = |Member { name, addresses, .. }| Coordinator {
             addresses: [raft.announced(&name), addresses].concat(),
@@ -122,6 +121,7 @@ impl v1::members_server::Members for Members {
         }
         let obstacle = locked(&self.0.obstacles).remove(&caller.name).unwrap_or_default();
         self.consider(caller);
-        Ok(Response::new(v1::Acquaintance { coordinators: roster::to_wire(self.known()), obstacle, trust: 0 }))
+        let trust = self.0.engine.credentials().revision();
+        Ok(Response::new(v1::Acquaintance { coordinators: roster::to_wire(self.known()), obstacle, trust }))
     }
 }

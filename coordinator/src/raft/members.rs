@@ -106,7 +106,11 @@ impl Raft {
     }
 
     /// Removing what is not a member succeeds, so the call is safe to repeat. A leader may remove itself.
-    pub async fn remove_member(&self, id: CoordinatorId, removal: Removal) -> Result<(), MemberError> {
+    pub async fn remove_member(&self, id: CoordinatorId) -> Result<(), MemberError> {
+        self.remove_member_as(id, Removal::Final).await
+    }
+
+    pub async fn remove_member_as(&self, id: CoordinatorId, removal: Removal) -> Result<(), MemberError> {
         let _changing = self.0.changing.lock().await;
         let members = self.members_as_leader().await?;
         let Some(Node { name, .. }) = members.get_node(&id.0) else { return Ok(()) };

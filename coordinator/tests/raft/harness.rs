@@ -9,7 +9,7 @@ use std::{
 };
 
 use picket_coordinator::{
-    raft::{CallError, Machine, Member, MemberError, Raft, Removal, View},
+    raft::{CallError, Machine, Member, MemberError, Raft, View},
     store::DataDir,
 };
 use picket_core::names::Name;
@@ -250,7 +250,7 @@ impl Cluster {
     }
 
     pub async fn remove(&self, id: picket_core::names::CoordinatorId) -> Result<(), String> {
-        self.change(async |raft| raft.remove_member(id, Removal::Final).await).await
+        self.change(async |raft| raft.remove_member(id).await).await
     }
 
     pub async fn voters(&self) -> Vec<String> {

@@ -19,7 +19,8 @@ pub use crate::v1::join_request::Credential;
 use crate::{
     bundle::{self, Bundle, BundleError, Coordinator, Issued},
     identity::{self, Identity, Role},
-    pki, roster,
+    pki::{self, Authority},
+    roster,
     site::Founding,
     tls::joining,
     v1::{self, join_response::Outcome},
@@ -47,6 +48,13 @@ pub struct Invitation {
     pub coordinators: Vec<Coordinator>,
 }
 
+/// All that a new coordinator's host is given. It is secret.
+pub struct Charter {
+    pub authority: Authority,
+    pub coordinators: Vec<Coordinator>,
+    pub files: v1::CoordinatorFiles,
+}
+
 impl Invitation {
     /// Reads `ca.pem` and `cluster.json`.
     pub fn load(folder: &Path) -> Result<Self, BundleError> {
@@ -68,20 +76,40 @@ impl Invitation {
             credential: Some(credential),
             node: node.map(Name::to_string).unwrap_or_default(),
             public_key: key.subject_public_key_info(),
+            coordinator: false,
         };
-        let (cert, coordinators) = self.ask(&request, Instant::now() + patience).await?;
+        let (cert, coordinators, response) = self.ask(&request, Instant::now() + patience).await?;
         let der = CertificateDer::from_pem_slice(cert.as_bytes()).ok();
         let (Identity { cluster, role, name }, _) = der
             .and_then(|der| identity::read(&der).ok())
             .ok_or_else(|| JoinError::Unusable("the answer holds no certificate of Picket's".into()))?;
         let mut bundle = Bundle { dir, cluster, role, name, coordinators, addresses: Vec::new() };
         bundle.normalize().map_err(JoinError::Unusable)?;
-        let ca = self.authorities.iter().map(|der| pki::to_pem("CERTIFICATE", der)).collect();
+        let ca = if response.trusted.is_empty() { pki::certificates_pem(&self.authorities) } else { response.trusted };
         Ok((bundle, Issued { ca, cert, key: key.serialize_pem() }))
     }
 
-    /// Gives the certificate, and the coordinators as the leader knows them.
-    async fn ask(&self, request: &v1::JoinRequest, until: Instant) -> Result<(String, Vec<Coordinator>), JoinError> {
+    /// Like [`Self::join`], with a token that is for coordinators.
+    pub async fn join_as_coordinator(
+        &self,
+        token: String,
+        name: &Name,
+        patience: Duration,
+    ) -> Result<Charter, JoinError> {
+        let credential = Some(Credential::Token(token));
+        let request = v1::JoinRequest { credential, node: name.to_string(), coordinator: true, ..Default::default() };
+        let (_, coordinators, response) = self.ask(&request, Instant::now() + patience).await?;
+        let signer = Authority::from_pem(&response.trusted, &response.ca_key);
+        let authority = signer.map_err(|error| JoinError::Unusable(error.to_string()))?.among(response.trusted);
+        Ok(Charter { authority, coordinators, files: response.files.unwrap_or_default() })
+    }
+
+    /// Gives the certificate, the coordinators as the leader knows them, and the rest of its answer.
+    async fn ask(
+        &self,
+        request: &v1::JoinRequest,
+        until: Instant,
+    ) -> Result<(String, Vec<Coordinator>, v1::JoinResponse), JoinError> {
         let places = |all: &[Coordinator]| -> Vec<_> {
             all.iter()
                 .flat_map(|member| member.addresses.iter().map(|address| (member.name.clone(), address.clone())))
@@ -106,11 +134,11 @@ impl Invitation {
                 return Err(JoinError::TimedOut(causes.join("; ")));
             };
             let why = match answer {
-                Ok(v1::JoinResponse { outcome, coordinators }) => {
-                    let coordinators = roster::distinct(roster::from_wire(coordinators));
+                Ok(mut response) => {
+                    let coordinators = roster::distinct(roster::from_wire(response.coordinators.clone()));
                     news = places(&coordinators);
-                    match outcome {
-                        Some(Outcome::Certificate(pem)) => return Ok((pem, coordinators)),
+                    match response.outcome.take() {
+                        Some(Outcome::Certificate(pem)) => return Ok((pem, coordinators, response)),
                         Some(Outcome::Refusal(why)) => return Err(JoinError::Refused(why)),
                         Some(Outcome::Later(why)) => why,
                         None => "its answer is empty".into(),

@@ -14,7 +14,7 @@ use tokio::{
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::transport::{Channel, Endpoint};
 
-use super::{Credentials, verify};
+use super::{ALPN, Credentials, verify};
 use crate::identity::{self, Identity, Peer, Role};
 
 /// For resolving, connecting and the handshake together.
@@ -112,6 +112,9 @@ impl Target {
                 sleep(REDIAL_EVERY).await;
             }
             let dialled = timeout(DIAL_TIMEOUT, self.dial(&self.addresses[index])).await;
+            if matches!(&dialled, Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData) {
+                self.credentials.set_in_doubt(true);
+            }
             (index, dialled.unwrap_or_else(|_| Err(io::Error::new(io::ErrorKind::TimedOut, "no answer"))))
         };
         let mut attempts: FuturesUnordered<_> = (0..self.addresses.len()).map(|index| attempt(index, false)).collect();
@@ -149,7 +152,7 @@ impl Target {
 
     async fn handshake(&self, tcp: TcpStream) -> io::Result<(TlsStream<TcpStream>, Peer)> {
         tcp.set_nodelay(true)?;
-        let config = self.credentials.client_config(self.identity.clone()).map_err(io::Error::other)?;
+        let config = self.credentials.client_config(self.identity.clone(), ALPN).map_err(io::Error::other)?;
         let host = ServerName::from(tcp.peer_addr()?.ip());
         let mut stream = TlsConnector::from(config).connect(host, tcp).await?;
         // In TLS 1.3 a client finishes before the server has judged its certificate. The server's first HTTP/2 frame,

@@ -4,61 +4,45 @@ use std::{
     collections::BTreeSet,
     fmt,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError, RwLock, Weak},
+    sync::{
+        Arc, Mutex, PoisonError, RwLock, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
     thread,
     time::{Duration, SystemTime},
 };
 
-use rustls::{
-    CertificateError, ClientConfig, RootCertStore, ServerConfig,
-    client::Resumption,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
-    server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
-    sign::{CertifiedKey, SingleCertAndKey},
-    version::TLS13,
-};
+use rustls::{ClientConfig, ServerConfig, client::Resumption, version::TLS13};
 
 use super::{
-    ALPN, joining,
-    verify::{ClusterClients, ExpectedServer},
+    loaded::{Files, Loaded},
+    verify::ExpectedServer,
 };
 use crate::{
-    bundle::{self, Bundle, BundleError},
-    identity::{self, Identity, Peer},
+    bundle::{Bundle, BundleError},
+    identity::{Identity, Peer},
+    pki::Authority,
+    trust,
 };
 
 const RELOAD_EVERY: Duration = Duration::from_secs(2);
-const OUT_OF_DATE: &str = "cert.pem has expired or is not valid yet: check the clock, or issue the bundle again";
+const OUT_OF_DATE: &str = "cert.pem has expired: unless it renews itself, check the clock, or issue the bundle again";
 
 /// Cheap to clone. New connections use changed files within two seconds; open ones are left alone.
 #[derive(Clone)]
-pub struct Credentials(Arc<Shared>);
+pub struct Credentials(pub(super) Arc<Shared>);
 
-struct Shared {
-    dir: PathBuf,
+pub(super) struct Shared {
+    pub dir: PathBuf,
     identity: Identity,
     /// The files that `current` came from. Held for a whole reload, so that an older read cannot win.
     files: Mutex<Files>,
     current: RwLock<Arc<Loaded>>,
     denied: RwLock<BTreeSet<String>>,
-}
-
-#[derive(PartialEq)]
-struct Files {
-    ca: String,
-    cert: String,
-    key: String,
-}
-
-struct Loaded {
-    provider: Arc<CryptoProvider>,
-    roots: Arc<RootCertStore>,
-    own: Arc<SingleCertAndKey>,
-    server: Arc<ServerConfig>,
-    joining: Arc<ServerConfig>,
-    certificate: Peer,
-    in_date: bool,
+    /// Held while a renewal is written.
+    pub adopting: Mutex<()>,
+    latest_revision: AtomicU64,
+    in_doubt: AtomicBool,
 }
 
 impl Credentials {
@@ -86,7 +70,16 @@ impl Credentials {
             tracing::warn!("{OUT_OF_DATE}");
         }
         let (current, denied) = (Arc::new(loaded).into(), RwLock::default());
-        Ok(Self(Arc::new(Shared { dir, identity, files: files.into(), current, denied })))
+        Ok(Self(Arc::new(Shared {
+            dir,
+            identity,
+            files: files.into(),
+            current,
+            denied,
+            adopting: Mutex::default(),
+            latest_revision: 0.into(),
+            in_doubt: false.into(),
+        })))
     }
 
     pub fn identity(&self) -> &Identity {
@@ -117,19 +110,37 @@ impl Credentials {
         if denied { Err(format!("the certificate {} was denied; have a new one issued", peer.serial)) } else { Ok(()) }
     }
 
-    /// Stores and uses a renewed certificate, if it is a good one. This waits for the disk.
-    pub fn adopt(&self, cert: String) -> Result<(), String> {
-        let Shared { dir, identity, .. } = &*self.0;
-        let files = Files { cert, ..Files::read(dir).map_err(|error| error.to_string())? };
-        let new = Loaded::new(&files, identity)?;
-        if !new.in_date {
-            return Err("the new one is not in date: compare this clock with the coordinators'".into());
-        }
-        if new.certificate.expires <= self.expires() {
-            return Err("the new one would last no longer: the CA is about to expire, or a clock is wrong".into());
-        }
-        let stored = bundle::replace_file(dir, bundle::CERT, files.cert.as_bytes()).and_then(|()| self.reload());
-        stored.map(drop).map_err(|error| error.to_string())
+    /// The text of the `ca.pem` now in use.
+    pub fn trusted(&self) -> String {
+        self.current().trusted.clone()
+    }
+
+    /// Whether `authority` signed the certificate now in use.
+    pub fn is_from(&self, authority: &Authority) -> bool {
+        trust::has_signed(&authority.cert_pem(), &self.current().chain)
+    }
+
+    /// Of the CAs now in use.
+    pub fn revision(&self) -> u64 {
+        self.current().revision
+    }
+
+    /// A coordinator has this revision.
+    pub fn note_revision(&self, revision: u64) {
+        self.0.latest_revision.fetch_max(revision, Ordering::Relaxed);
+    }
+
+    pub fn lags(&self) -> bool {
+        self.0.latest_revision.load(Ordering::Relaxed) > self.revision()
+    }
+
+    /// Whether there is cause to ask for a renewal early, such as a handshake that failed over a certificate.
+    pub fn is_in_doubt(&self) -> bool {
+        self.0.in_doubt.load(Ordering::Relaxed)
+    }
+
+    pub fn set_in_doubt(&self, in_doubt: bool) {
+        self.0.in_doubt.store(in_doubt, Ordering::Relaxed);
     }
 
     /// Reads the files now, and says whether they had changed. On an error the old ones stay in use.
@@ -157,7 +168,7 @@ impl Credentials {
         self.current().joining.clone()
     }
 
-    pub(super) fn client_config(&self, server: Identity) -> Result<Arc<ClientConfig>, rustls::Error> {
+    pub(super) fn client_config(&self, server: Identity, alpn: &[u8]) -> Result<Arc<ClientConfig>, rustls::Error> {
         let loaded = self.current();
         let algorithms = loaded.provider.signature_verification_algorithms;
         let verifier = ExpectedServer { roots: loaded.roots.clone(), algorithms, identity: server };
@@ -166,7 +177,7 @@ impl Credentials {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier))
             .with_client_cert_resolver(loaded.own.clone());
-        config.alpn_protocols = vec![ALPN.to_vec()];
+        config.alpn_protocols = vec![alpn.to_vec()];
         config.enable_sni = false;
         config.resumption = Resumption::disabled();
         Ok(Arc::new(config))
@@ -196,66 +207,4 @@ fn watch(shared: &Weak<Shared>) {
         }
         failing = outcome.is_err();
     }
-}
-
-impl Files {
-    fn read(dir: &std::path::Path) -> Result<Self, BundleError> {
-        let read = |name| bundle::read_text(&dir.join(name));
-        Ok(Self { ca: read(bundle::CA)?, cert: read(bundle::CERT)?, key: read(bundle::KEY)? })
-    }
-}
-
-impl Loaded {
-    fn new(files: &Files, identity: &Identity) -> Result<Self, String> {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let mut roots = RootCertStore::empty();
-        for root in certificates(bundle::CA, &files.ca)? {
-            roots.add(root).map_err(|error| format!("{}: {error}", bundle::CA))?;
-        }
-        let roots = Arc::new(roots);
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone())
-            .build()
-            .map_err(|error| error.to_string())?;
-
-        let chain = certificates(bundle::CERT, &files.cert)?;
-        let (found, peer) = identity::read(&chain[0]).map_err(|error| error.to_string())?;
-        if found != *identity {
-            return Err(format!("{} is for {found}, but {} is for {identity}", bundle::CERT, bundle::MANIFEST));
-        }
-        let in_date = match verifier.verify_client_cert(&chain[0], &chain[1..], UnixTime::now()) {
-            Ok(_) => true,
-            Err(rustls::Error::InvalidCertificate(
-                CertificateError::ExpiredContext { .. } | CertificateError::NotValidYetContext { .. },
-            )) => false,
-            Err(error) => return Err(format!("{} does not verify ({error}): issue the bundle again", bundle::CERT)),
-        };
-        // The parser's own errors may quote the key.
-        let key = PrivateKeyDer::from_pem_slice(files.key.as_bytes())
-            .map_err(|_| format!("{} holds no unencrypted PEM key", bundle::KEY))?;
-        let own = CertifiedKey::from_der(chain, key, &provider)
-            .map_err(|error| format!("{} is not the key of {} ({error})", bundle::KEY, bundle::CERT))?;
-        let own = Arc::new(SingleCertAndKey::from(own));
-
-        let serve = |clients: Arc<dyn ClientCertVerifier>, alpn: &[u8]| {
-            let mut server = ServerConfig::builder_with_provider(provider.clone())
-                .with_protocol_versions(&[&TLS13])
-                .map_err(|error| error.to_string())?
-                .with_client_cert_verifier(clients)
-                .with_cert_resolver(own.clone());
-            server.alpn_protocols = vec![alpn.to_vec()];
-            // A resumed session would skip the certificate's checks.
-            server.session_storage = Arc::new(NoServerSessionStorage {});
-            server.send_tls13_tickets = 0;
-            Ok::<_, String>(Arc::new(server))
-        };
-        let server = serve(Arc::new(ClusterClients { chain: verifier, cluster: found.cluster }), ALPN)?;
-        let joining = serve(WebPkiClientVerifier::no_client_auth(), joining::ALPN)?;
-        Ok(Self { provider, roots, own, server, joining, certificate: peer, in_date })
-    }
-}
-
-/// At least one.
-pub fn certificates(file: &str, pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
-    all.ok().filter(|all| !all.is_empty()).ok_or_else(|| format!("{file} holds no whole PEM certificate"))
 }

@@ -1,4 +1,4 @@
-//! The one exchange that needs no client certificate. It has an ALPN name of its own and is not gRPC, so no mistake in
+//! The one exchange that needs no valid client certificate, for joining and renewal. It has an ALPN name of its own and is not gRPC, so no mistake in
 //! a service can open that service to a stranger.
 
 use std::{io, sync::Arc, time::Duration};
@@ -17,24 +17,31 @@ use tokio::{
 };
 use tokio_rustls::{StartHandshake, TlsConnector};
 
-use super::verify::{self, ExpectedServer};
+use super::{
+    Credentials,
+    verify::{self, ExpectedServer},
+};
 use crate::{
-    identity::Identity,
+    identity::{self, Identity, Peer},
     v1::{JoinRequest, JoinResponse},
 };
 
 pub(super) const ALPN: &[u8] = b"picket-join/1";
-const MAX_MESSAGE: usize = 16 << 10;
+/// Anyone may send one.
+const MAX_REQUEST: usize = 16 << 10;
+pub const MAX_RESPONSE: usize = u16::MAX as usize;
 /// It includes a call to Kubernetes and a commit.
-const TIMEOUT: Duration = Duration::from_secs(15);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Answers joiners.
-pub type Desk = Arc<dyn Fn(JoinRequest) -> BoxFuture<'static, JoinResponse> + Send + Sync>;
+/// Answers joiners. It is given the caller's certificates, if any, which are not verified.
+pub type Desk =
+    Arc<dyn Fn(JoinRequest, Vec<CertificateDer<'static>>) -> BoxFuture<'static, JoinResponse> + Send + Sync>;
 
 pub(super) async fn serve(start: StartHandshake<TcpStream>, config: Arc<ServerConfig>, desk: Desk) -> io::Result<()> {
     let serve = async {
         let mut stream = start.into_stream(config).await?;
-        let response = desk(receive(&mut stream).await?).await;
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        let response = desk(receive(&mut stream, MAX_REQUEST).await?, chain).await;
         send(&mut stream, &response).await?;
         stream.shutdown().await
     };
@@ -48,13 +55,37 @@ pub async fn exchange(
     server: Identity,
     request: &JoinRequest,
 ) -> Result<JoinResponse, String> {
+    let config = client_config(authorities, server).map_err(|error| error.to_string())?;
+    Ok(exchange_with(config.into(), address, request).await?.0)
+}
+
+/// Like [`exchange`], for the holder of a bundle.
+pub async fn exchange_as(
+    credentials: &Credentials,
+    address: &str,
+    server: Identity,
+    request: &JoinRequest,
+) -> Result<JoinResponse, String> {
+    let config = credentials.client_config(server, ALPN).map_err(|error| error.to_string())?;
+    exchange_with(config, address, request).await.and_then(|(response, server)| {
+        credentials.accept(&server)?;
+        Ok(response)
+    })
+}
+
+async fn exchange_with(
+    config: Arc<ClientConfig>,
+    address: &str,
+    request: &JoinRequest,
+) -> Result<(JoinResponse, Peer), String> {
     let exchange = async {
-        let config = client_config(authorities, server).map_err(io::Error::other)?;
         let tcp = TcpStream::connect(address).await?;
         let host = ServerName::from(tcp.peer_addr()?.ip());
-        let mut stream = TlsConnector::from(Arc::new(config)).connect(host, tcp).await?;
+        let mut stream = TlsConnector::from(config).connect(host, tcp).await?;
         send(&mut stream, request).await?;
-        receive(&mut stream).await
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let (_, server) = identity::read(certificate.ok_or(io::ErrorKind::InvalidData)?).map_err(io::Error::other)?;
+        Ok((receive(&mut stream, MAX_RESPONSE).await?, server))
     };
     timeout(TIMEOUT, exchange).await.map_err(|_| "no answer")?.map_err(|error| verify::explain(&error))
 }
@@ -74,19 +105,19 @@ fn client_config(authorities: &[CertificateDer<'static>], identity: Identity) ->
     Ok(config)
 }
 
-fn checked(length: usize) -> io::Result<u16> {
-    let fits = u16::try_from(length).ok().filter(|_| length <= MAX_MESSAGE);
-    fits.ok_or_else(|| io::Error::other("a join's message is larger than 16 KiB"))
+fn checked(length: usize, most: usize) -> io::Result<u16> {
+    let fits = u16::try_from(length).ok().filter(|_| length <= most);
+    fits.ok_or_else(|| io::Error::other(format!("a join's message is larger than {most} bytes")))
 }
 
 async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Message) -> io::Result<()> {
     let body = message.encode_to_vec();
-    stream.write_all(&[&checked(body.len())?.to_be_bytes()[..], &body].concat()).await?;
+    stream.write_all(&[&checked(body.len(), MAX_RESPONSE)?.to_be_bytes()[..], &body].concat()).await?;
     stream.flush().await
 }
 
-async fn receive<T: Message + Default>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
-    let mut body = vec![0; checked(stream.read_u16().await?.into())?.into()];
+async fn receive<T: Message + Default>(stream: &mut (impl AsyncRead + Unpin), most: usize) -> io::Result<T> {
+    let mut body = vec![0; checked(stream.read_u16().await?.into(), most)?.into()];
     stream.read_exact(&mut body).await?;
     T::decode(&*body).map_err(io::Error::other)
 }

@@ -17,7 +17,10 @@ use rustls::{
     },
 };
 
-use crate::identity::{self, Identity};
+use crate::{
+    identity::{self, Identity},
+    trust,
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -62,7 +65,8 @@ impl ServerCertVerifier for ExpectedServer {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let parsed = ParsedCertificate::try_from(certificate)?;
+        let (parsed, now) =
+            (ParsedCertificate::try_from(certificate)?, trust::time_for(certificate, intermediates, now));
         verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, self.algorithms.all)?;
         let found = identify(certificate)?;
         if found != self.identity {
@@ -96,12 +100,18 @@ impl ServerCertVerifier for ExpectedServer {
 
 /// Accepts any role of one cluster. Each service then says which roles it serves.
 #[derive(Debug)]
-pub(super) struct ClusterClients {
+pub(super) struct Clients {
     pub chain: Arc<dyn ClientCertVerifier>,
-    pub cluster: Name,
+    /// `None` at the joining desk, which takes any certificate or none, and judges it by itself. The handshake still
+    /// shows that the client has the key.
+    pub cluster: Option<Name>,
 }
 
-impl ClientCertVerifier for ClusterClients {
+impl ClientCertVerifier for Clients {
+    fn client_auth_mandatory(&self) -> bool {
+        self.cluster.is_some()
+    }
+
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         self.chain.root_hint_subjects()
     }
@@ -112,10 +122,12 @@ impl ClientCertVerifier for ClusterClients {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
+        let Some(cluster) = &self.cluster else { return Ok(ClientCertVerified::assertion()) };
+        let now = trust::time_for(certificate, intermediates, now);
         let verified = self.chain.verify_client_cert(certificate, intermediates, now)?;
         let found = identify(certificate)?;
-        if found.cluster != self.cluster {
-            return Err(refuse(format!("it is {found}, and this is cluster {}", self.cluster)));
+        if found.cluster != *cluster {
+            return Err(refuse(format!("it is {found}, and this is cluster {cluster}")));
         }
         Ok(verified)
     }

@@ -9,7 +9,8 @@ use picket_proto::{
     bundle::Coordinator,
     join::{self, Credential, Invitation, JoinError},
     pki::LIFETIME,
-    tls::{self, Credentials, Role, joining::Desk},
+    renewal,
+    tls::{self, Credentials, Renewal, Role, joining::Desk},
     v1::{JoinResponse, join_response::Outcome},
 };
 use tokio::net::TcpListener;
@@ -30,9 +31,9 @@ async fn join(site: &Site, address: &str, seconds: u64) -> JoinError {
 async fn a_token_goes_only_to_a_coordinator_of_the_pinned_ca() {
     let (site, requests) = (Site::new(), Arc::new(Mutex::new(0)));
     let counted = requests.clone();
-    let desk: Desk = Arc::new(move |_| {
+    let desk: Desk = Arc::new(move |_, _| {
         *counted.lock().unwrap() += 1;
-        Box::pin(async { JoinResponse { outcome: Some(Outcome::Refusal("closed".into())), coordinators: Vec::new() } })
+        Box::pin(async { JoinResponse { outcome: Some(Outcome::Refusal("closed".into())), ..Default::default() } })
     });
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
@@ -50,14 +51,17 @@ async fn a_renewal_keeps_its_serial_and_so_its_denial() {
     let first = own.own();
     assert_eq!(first.lifetime, LIFETIME);
     let renew = |by: &Site, lifetime| {
-        own.adopt(by.ca.sign_as(Some(&first.serial), own.identity(), &[], lifetime, &first.key).unwrap())
+        let certificate = by.ca.sign_as(Some(&first.serial), own.identity(), &[], lifetime, &first.key).unwrap();
+        own.adopt(Renewal { certificate, ..Renewal::default() })
     };
     let longer = LIFETIME + Duration::from_secs(60);
     assert!(renew(&Site::new(), longer).unwrap_err().contains("does not verify"));
-    assert!(renew(&site, LIFETIME / 2).unwrap_err().contains("no longer"));
     assert_eq!(own.own(), first);
     renew(&site, longer).unwrap();
     assert_eq!((own.own().serial, own.own().lifetime), (first.serial.clone(), longer));
+    // Ten years give way to what renews itself, and that only to one that ends later.
+    renew(&site, renewal::LIFETIME).unwrap();
+    assert!(renew(&site, renewal::LIFETIME / 2).unwrap_err().contains("no longer"));
 
     let server = Server::start(own).await;
     let dial = async |from: &Credentials| tls::connect(from, &server.address, Role::Coordinator, &name("cp")).await;

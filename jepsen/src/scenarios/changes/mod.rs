@@ -1,9 +1,13 @@
 //! Sites that change under a running cluster: its hosts, its addresses, its clocks and its CA.
 
 pub mod addresses;
+pub mod authority;
+pub mod clocks;
 pub mod hosts;
 
 use std::fs;
+
+use picket_proto::{bundle::Bundle, renewal, tls::Credentials};
 
 use crate::{prelude::*, scenarios::script::read};
 
@@ -28,6 +32,14 @@ fn shut_down(site: &Site, host: &Host) -> Result<u64> {
     site.agent(host).stop()?;
     host.power_cut()?;
     Ok(epoch)
+}
+
+/// Asks as its agent would, and stores nothing. Gives whether a certificate came, or else why the answer was no.
+fn ask_for_renewal(bundle: &str) -> Result<Result<bool, String>> {
+    let bundle = Bundle::load(Site::bundle(bundle))?;
+    let (credentials, runtime) = (Credentials::load_once(&bundle)?, tokio::runtime::Runtime::new()?);
+    let answer = runtime.block_on(renewal::ask(&credentials, &bundle.known_coordinators()));
+    Ok(answer.map(|renewal| !renewal.certificate.is_empty()))
 }
 
 fn check_none_condemned(site: &Site) -> Result<()> {

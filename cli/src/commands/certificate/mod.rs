@@ -1,5 +1,7 @@
 //! `picket certificate`.
 
+mod replace_ca;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -11,7 +13,7 @@ use crate::{
     ui::{self, Ui},
 };
 
-/// Find a certificate's serial, and deny one that was stolen
+/// Find a certificate's serial, deny one that was stolen, or replace the CA
 ///
 /// A renewed certificate goes by the serial of the one that it renews, so a denial covers its renewals too.
 #[derive(clap::Args)]
@@ -19,7 +21,8 @@ use crate::{
 Examples:
   picket certificate list
   picket certificate show /etc/picket/agent
-  picket certificate deny 5b1f0c7e9a2d4c68b3e1a7f04d9c2e86")]
+  picket certificate deny 5b1f0c7e9a2d4c68b3e1a7f04d9c2e86
+  picket certificate replace-ca pki")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -40,12 +43,15 @@ enum Action {
     Deny { serial: String },
     /// Accept a denied certificate again
     Allow { serial: String },
+    /// Change to a new CA while the cluster runs. Nothing restarts, and it is safe to repeat
+    ReplaceCa(replace_ca::Args),
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(args: Args, ui: &Ui) -> Result<()> {
     let request = match args.action {
         Action::Show { folder } => return show(&folder, ui),
+        Action::ReplaceCa(replacing) => return replace_ca::run(replacing, &args.target, ui).await,
         Action::List => return list(&mut args.target.open()?, ui).await,
         Action::Deny { serial } => v1::DenyRequest { serial, denied: true },
         Action::Allow { serial } => v1::DenyRequest { serial, denied: false },
