@@ -32,6 +32,7 @@ use anyhow::{Context, Result};
 
 pub use self::{
     args::Args,
+    join::{enable_service, host_name, read_token},
     output::{Format, LogFormat, Logs, start_logging},
 };
 

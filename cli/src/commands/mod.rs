@@ -20,6 +20,7 @@ mod member;
 mod node;
 mod pause;
 mod schema;
+mod setup;
 mod snapshot;
 mod status;
 mod token;
@@ -30,6 +31,7 @@ use crate::ui::Ui;
 #[allow(clippy::large_enum_variant, reason = "a process makes one")]
 pub enum Command {
     Demo(demo::Args),
+    Setup(setup::Args),
     Init(init::Args),
     Issue(issue::Args),
     Token(token::Args),
@@ -62,6 +64,7 @@ impl Command {
     pub fn run(self, ui: &Ui) -> anyhow::Result<()> {
         match self {
             Self::Demo(args) => demo::run(args, ui),
+            Self::Setup(args) => setup::run(args, ui),
             Self::Init(args) => init::run(args, ui),
             Self::Issue(args) => issue::run(args, ui),
             Self::Token(args) => token::run(args, ui),

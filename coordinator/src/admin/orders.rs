@@ -13,7 +13,7 @@ use picket_core::{
 use picket_format::{SpecNeeds, spec_needs};
 use picket_proto::{clock, v1};
 use picket_spec::{Level, Spec};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tonic::Status;
 
 use super::{name, optional_name, refused};
@@ -21,8 +21,6 @@ use crate::engine::{CommandError, Engine};
 
 /// A pause always ends: one that is forgotten would leave the cluster unprotected for good.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 86_400);
-/// How long armed agents get to take terms without a coordinator that is to be removed.
-const LEAVING_TIMEOUT: Duration = Duration::from_secs(20);
 
 fn receipt(engine: &Engine, epoch: Option<Epoch>) -> v1::Receipt {
     v1::Receipt { epoch: epoch.map(|epoch| epoch.0), after: engine.read(|me, _| me.state.history.last()) }
@@ -187,39 +185,10 @@ pub async fn resume(engine: &Engine, request: v1::ResumeRequest, by: String) -> 
 
 pub async fn add_member(engine: &Engine, request: v1::AddMemberRequest) -> Result<v1::Receipt, Status> {
     let receipt = receipt(engine, None);
-    let format = engine.read(|me, _| me.state.cluster.format);
-    let member = engine.raft().add_member(&name(&request.name)?, &request.addresses, format).await?;
-    // An earlier removal may have been cut short by a change of leader.
-    if engine.read(|me, _| me.state.cluster.leaving.contains(&member.id)) {
-        engine.command(Command::Leaving { id: member.id, leaving: false }).await?;
-    }
-    Ok(receipt)
+    crate::members::add(engine, &name(&request.name)?, &request.addresses).await.map(|()| receipt)
 }
 
-/// The coordinator first leaves all new terms, and goes only once no armed node needs it for a majority.
 pub async fn remove_member(engine: Engine, name: Name) -> Result<v1::Receipt, Status> {
     let receipt = receipt(&engine, None);
-    let member = engine.raft().watch().borrow().members.iter().find(|member| member.name == name).cloned();
-    let missing = || Status::not_found(format!("no coordinator is named {name}; `picket member list` shows them"));
-    let id = member.ok_or_else(missing)?.id;
-    engine.command(Command::Leaving { id, leaving: true }).await?;
-
-    let needy =
-        || engine.read(|me, _| me.state.nodes_that_need(id).iter().map(ToString::to_string).collect::<Vec<_>>());
-    let unneeded = async {
-        let mut applied = engine.applied();
-        while !needy().is_empty() && applied.changed().await.is_ok() {}
-    };
-    let outcome = match timeout(LEAVING_TIMEOUT, unneeded).await.is_ok() {
-        true => engine.raft().remove_member(id).await.map_err(Status::from),
-        false => Err(Status::failed_precondition(format!(
-            "these armed nodes need {name} for a lease proof, and have not taken new terms: {}; bring them back, or \
-             fence or confirm them",
-            needy().join(", ")
-        ))),
-    };
-    if outcome.as_ref().is_err_and(|error| error.code() == tonic::Code::FailedPrecondition) {
-        engine.command(Command::Leaving { id, leaving: false }).await?;
-    }
-    outcome.map(|()| receipt)
+    crate::members::remove(&engine, &name).await.map(|()| receipt)
 }

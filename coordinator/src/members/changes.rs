@@ -14,6 +14,20 @@ use crate::{engine::Engine, raft::Removal};
 /// How long armed agents get to take terms without a coordinator that is to be removed.
 const LEAVING_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// On an operator's order.
+pub async fn add(engine: &Engine, name: &Name, addresses: &[String]) -> Result<(), Status> {
+    let _place = engine.raft().take_turn().await?;
+    put_in(engine, name, addresses).await
+}
+
+/// On an operator's order.
+pub async fn remove(engine: &Engine, name: &Name) -> Result<(), Status> {
+    let _place = engine.raft().take_turn().await?;
+    let member = engine.raft().watch().borrow().members.iter().find(|member| member.name == *name).cloned();
+    let missing = || Status::not_found(format!("no coordinator is named {name}; `picket member list` shows them"));
+    take_out(engine, member.ok_or_else(missing)?.id, name, Removal::Final).await
+}
+
 pub(super) async fn put_in(engine: &Engine, name: &Name, addresses: &[String]) -> Result<(), Status> {
     let format = engine.read(|me, _| me.state.cluster.format);
     let member = engine.raft().add_member(name, addresses, format).await?;

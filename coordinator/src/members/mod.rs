@@ -24,6 +24,7 @@ use picket_proto::{
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
+pub use self::changes::{add, remove};
 use self::welcoming::Caller;
 use crate::{
     engine::Engine,

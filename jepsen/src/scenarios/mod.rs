@@ -85,6 +85,8 @@ pub const ALL: &[Scenario] = &[
         about: "a box that boots in the past is admitted, and a site that was off for a year renews its certificates" },
     Scenario { name: "new-ca", run: changes::authority::run, suite: Ci, weight: Light, needs: &[PICKET, &["openssl"]],
         about: "the CA is replaced twice with no reset, a node that was off follows, and the old key is of no more use" },
+    Scenario { name: "setup", run: changes::setup::run, suite: Ci, weight: Light, needs: &[PICKET],
+        about: "one command on each host makes a cluster, from what the first host printed" },
     Scenario { name: "rolling-upgrade", run: upgrade::run, suite: All, weight: Heavy, needs: &[PICKET, RELEASED, BMC],
         about: "from the released build, with armed nodes and fences under way: nothing resets, exits or diverges" },
     Scenario { name: "helm-install", run: helm_install::run, suite: All, weight: Heavy, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS, &["helm", "buildah", "strip"]],

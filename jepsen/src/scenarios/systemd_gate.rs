@@ -55,15 +55,13 @@ struct Node {
 impl Node {
     fn new(lab: &Lab) -> Result<Self> {
         let (outside, guest) = (lab.host("c1")?, Guest::new(lab, NODE)?);
-        let site = Site::install(lab, SitePlan::new([&outside, guest.host()], [guest.host()]))?;
+        let site = Site::install(lab, SitePlan::new([&outside], [guest.host()]))?;
         let root = Tree::debian(&guest.address())?;
         for (version, formats) in [("1.0.0", &["deb"][..]), ("1.0.1", &["deb", "rpm", "tar"])] {
             let (out, setting) = (format!("{ROOT}/packages/{version}"), format!("VERSION={version}"));
             run_program("env", &[&[&setting, "DPKG_DEB_COMPRESSOR_TYPE=none", BUILD, BIN, &out], formats].concat())?;
             root.copy(&out, &format!("/root/{version}"))?;
         }
-        root.copy(&Site::bundle(NODE), "/root/agent")?;
-        root.copy(&Site::bundle(&Site::coordinator_name(guest.host())), "/root/coordinator")?;
         root.add_service("kubelet", KUBELET)?;
         for name in OTHER_KUBELETS {
             root.write(&format!("/etc/systemd/system/{name}.service"), KUBELET)?;
@@ -87,9 +85,10 @@ impl Node {
         self.guest.sh("timeout 60 systemctl restart kubelet")?;
 
         self.other.host().power_on()?;
-        self.guest.sh("cp -r /root/coordinator /root/agent /etc/picket; chown -R picket: /etc/picket/coordinator
-             systemctl enable --now picket-coordinator picket-agent")?;
         self.site.wait_for_quorum()?;
+        let made = self.site.admin(&["token", "create", "--coordinator", "--node", NODE])?;
+        let token = made["token"].as_str().context("no token")?;
+        self.guest.sh(&format!("echo {token} | picket setup --token-file -"))?;
         self.epoch = self.site.wait_for_return(NODE, 0)?;
         self.guest.sh("systemctl restart kubelet")?;
         self.set_gate_timeout(LONG_GATE)?;

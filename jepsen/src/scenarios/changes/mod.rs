@@ -4,6 +4,7 @@ pub mod addresses;
 pub mod authority;
 pub mod clocks;
 pub mod hosts;
+pub mod setup;
 
 use std::fs;
 
