@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fs::{self, File},
     io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown},
     path::{Path, PathBuf},
 };
 
@@ -202,6 +202,9 @@ pub fn replace_file(dir: &Path, name: &str, content: &[u8]) -> Result<(), Bundle
     let replace = || {
         let _ = fs::remove_file(&spare);
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&spare)?;
+        // Root may write in the bundle of another user, who must go on reading it.
+        let folder = fs::metadata(dir)?;
+        let _ = fchown(&file, Some(folder.uid()), Some(folder.gid()));
         file.write_all(content)?;
         file.sync_all()?;
         fs::rename(&spare, &path)?;

@@ -11,6 +11,7 @@ use picket_coordinator::{MAX_DOCUMENT, report::status::Status};
 use picket_core::names::Name;
 use picket_proto::{
     bundle::{Bundle, Coordinator},
+    roster,
     tls::{self, Credentials, Role},
     v1::{self, admin_client::AdminClient, certificates_client::CertificatesClient},
 };
@@ -72,6 +73,8 @@ pub struct Cluster {
     known: BTreeMap<Name, (Vec<String>, Channel)>,
     /// Whether the addresses that coordinators tell of mean anything on this machine.
     has_routes: bool,
+    /// The one that it was opened with, which is to remember the members.
+    pub bundle: Option<Bundle>,
 }
 
 /// The leader or, without a quorum, the coordinator that is furthest along.
@@ -84,11 +87,12 @@ struct Found {
 impl Cluster {
     /// Call it inside a runtime.
     pub fn open(bundle: &Bundle) -> Result<Self> {
-        Ok(Self::direct(Credentials::load(bundle)?, &bundle.coordinators))
+        let cluster = Self::direct(Credentials::load(bundle)?, &bundle.known_coordinators());
+        Ok(Self { bundle: Some(bundle.clone()), ..cluster })
     }
 
     pub fn direct<'a>(credentials: Credentials, coordinators: impl IntoIterator<Item = &'a Coordinator>) -> Self {
-        let mut cluster = Self { credentials, known: BTreeMap::new(), has_routes: true };
+        let mut cluster = Self { credentials, known: BTreeMap::new(), has_routes: true, bundle: None };
         for coordinator in coordinators {
             cluster.learn(&coordinator.name, &coordinator.addresses);
         }
@@ -106,6 +110,16 @@ impl Cluster {
         let channel = tls::channel(&self.credentials, &all, Role::Coordinator, name);
         self.known.insert(name.clone(), (all, channel.clone()));
         Some(channel)
+    }
+
+    /// A bundle may be read-only, and then goes on with the addresses that it has.
+    fn remember(&self, location: &v1::Location) {
+        let read = |member: &v1::location::Coordinator| {
+            Some(Coordinator { name: member.name.parse().ok()?, addresses: member.addresses.clone() })
+        };
+        if let Some(bundle) = &self.bundle {
+            let _ = roster::store(&bundle.dir, &location.coordinators.iter().filter_map(read).collect::<Vec<_>>());
+        }
     }
 
     /// Asks every coordinator at once, so that a dead one delays nothing.
@@ -126,6 +140,7 @@ impl Cluster {
                     }
                     let found = Found { name, channel, location };
                     if found.location.leading {
+                        self.remember(&found.location);
                         return Ok(found);
                     }
                     best = best.into_iter().chain([found]).max_by_key(|found| found.location.applied);

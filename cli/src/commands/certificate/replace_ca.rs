@@ -36,7 +36,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target, ui: &Ui) -> Result<()> {
-    let (mut cluster, own) = (target.open()?, target.bundle().ok());
+    let mut cluster = target.open()?;
+    let own = cluster.bundle.clone();
     let name = cluster.status().await?.cluster;
     let folder = args.dir.map(|dir| dir.join(authority::FOLDER));
     if let Some(folder) = &folder {
