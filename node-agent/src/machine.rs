@@ -1,4 +1,6 @@
-//! Which machine and which boot this is, as the kernel and the firmware tell it. Nothing here uses the network.
+//! Which machine and which boot this is, as the kernel and the firmware tell it. Only Compute Engine is asked.
+
+mod gce;
 
 use std::path::Path;
 
@@ -39,7 +41,12 @@ impl Machine {
             uuid: dmi("product_uuid").as_deref().and_then(uuid).filter(|uuid| is_set(uuid)),
             serial: dmi("product_serial").filter(|serial| is_set(serial)),
             instance_id: dmi("board_asset_tag")
-                .filter(|tag| tag.strip_prefix("i-").is_some_and(|id| id.len() >= 8 && is_hex(id))),
+                .filter(|tag| tag.strip_prefix("i-").is_some_and(|id| id.len() >= 8 && is_hex(id)))
+                .or_else(|| {
+                    dmi("product_name")
+                        .filter(|name| name == gce::PRODUCT)
+                        .and_then(|_| gce::instance_id(gce::METADATA))
+                }),
         };
         let installed =
             || attribute(root.join("etc/machine-id")).filter(|id| id.len() == 32 && is_hex(id) && is_set(id));
