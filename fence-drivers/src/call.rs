@@ -33,7 +33,7 @@ pub struct Call<'a> {
     /// When work stops.
     pub end: Instant,
     secrets: &'a Secrets,
-    validating: bool,
+    pub validating: bool,
     commanded: AtomicBool,
     hidden: Mutex<BTreeSet<String>>,
 }
@@ -91,7 +91,7 @@ impl<'a> Call<'a> {
 
     /// A file that holds one line, which is from now on masked in quotes.
     pub async fn password(&self, name: &SecretName) -> Result<SecretString, Fault> {
-        let Some(password) = self.file(name).await? else { return Ok("unread".into()) };
+        let Some(password) = self.file(name).await? else { return Ok("not yet read".into()) };
         if !is_one_line(password.expose_secret()) {
             return Err(Fault::refused(format!("the secret {name} holds a line break or a control character")));
         }

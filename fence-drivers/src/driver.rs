@@ -17,10 +17,29 @@ pub trait Driver: Send {
     /// Comes only after an observation. Success means that the command was accepted, not that it took effect.
     async fn command(&mut self, switch: Switch) -> Result<(), Fault>;
 
+    /// Why the last command has failed after all, if the device works in the background and now says so. It only
+    /// explains: a task's success proves nothing.
+    async fn failure(&mut self) -> Option<Fault> {
+        None
+    }
+
+    /// The machines that it could switch.
+    async fn list(&mut self) -> Result<Vec<Found>, Fault> {
+        Ok(vec![Found { name: None, identity: self.observe().await?.identity }])
+    }
+
     /// Comes last, unless the call is cancelled. It must return by the call's deadline.
     async fn close(&mut self) {}
 
     fn pace(&self) -> Pace;
+}
+
+/// A machine behind a device.
+#[derive(Clone, Debug)]
+pub struct Found {
+    /// What to give as `vm` or `system`, if the device has more than one machine.
+    pub name: Option<String>,
+    pub identity: Identity,
 }
 
 pub struct Observation {
@@ -52,6 +71,16 @@ pub struct Pace {
     /// How long an "off" that no command explains must last. `None` takes the first reading: a cloud's API is no BMC
     /// that could restart, and its quota is scarce.
     pub confirm: Option<Duration>,
+}
+
+impl Pace {
+    /// For a device on the operator's own network. Its "off" is seen within a tenth of a second.
+    pub const BRISK: Self = Self {
+        fastest: Duration::from_millis(25),
+        slowest: Duration::from_millis(80),
+        repeat: Duration::from_secs(5),
+        confirm: Some(Duration::from_secs(1)),
+    };
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

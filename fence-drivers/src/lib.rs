@@ -5,28 +5,32 @@
 
 mod agent;
 mod call;
-#[cfg(any(feature = "aws", feature = "azure", feature = "gce"))]
+
 mod cloud;
 mod confirmation;
+mod discovery;
 mod driver;
 mod http;
+mod hypervisor;
 mod identity;
 mod ipmi;
 mod logins;
 mod redfish;
 mod secrets;
+mod snmp;
 mod switching;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use picket_core::power::{Identity, Instance, PowerError, Reading, Switch, SwitchError};
-use picket_spec::{Device, Level};
+use picket_spec::{Device, Level, device::Host};
 use tokio::time::Instant;
 
-pub use crate::agent::why_agent_is_refused;
+pub use crate::{agent::why_agent_is_refused, driver::Found};
 use crate::{
     call::Call,
     driver::{Driver, Fault},
+    hypervisor::{Hypervisors, Machine, libvirt, proxmox, vsphere},
     secrets::Secrets,
     switching::Target,
 };
@@ -58,7 +62,8 @@ struct Shared {
     logins: logins::Logins,
     ipmi: ipmi::Suites,
     redfish: redfish::Services,
-    #[cfg(any(feature = "aws", feature = "azure", feature = "gce"))]
+    hypervisors: Hypervisors,
+
     clouds: cloud::Clouds,
 }
 
@@ -72,7 +77,8 @@ impl Drivers {
             logins: Default::default(),
             ipmi: Default::default(),
             redfish: Default::default(),
-            #[cfg(any(feature = "aws", feature = "azure", feature = "gce"))]
+            hypervisors: Default::default(),
+
             clouds: Default::default(),
         }))
     }
@@ -120,7 +126,8 @@ impl Drivers {
     /// name still holds `{node}` is then passed over.
     pub async fn validate(&self, level: &Level) -> Result<(), String> {
         let call = Call::for_validation(&self.0.secrets, Instant::now() + VALIDATE_TIMEOUT);
-        for device in level.devices() {
+        let bmcs: Vec<_> = level.devices().iter().flat_map(Device::hosts).filter_map(Host::bmc).collect();
+        for device in level.devices().iter().chain(bmcs.iter().flat_map(Level::devices)) {
             self.prepare(device, &call).await.map_err(|fault| format!("{device}: {fault}"))?;
         }
         Ok(())
@@ -156,6 +163,19 @@ impl Drivers {
             Device::Ipmi(spec) => Box::new(ipmi::Bmc::prepare(spec, &self.0.ipmi, call).await?),
             Device::Agent(spec) => Box::new(self.0.agents.prepare(spec, call).await?),
             Device::Redfish(spec) => Box::new(redfish::Bmc::prepare(spec, &self.0.redfish, call).await?),
+            Device::Snmp(spec) => Box::new(snmp::Strip::prepare(spec, call).await?),
+            Device::Proxmox(spec) => {
+                let api = proxmox::Api::prepare(spec, &self.0.hypervisors.proxmox, call).await?;
+                Box::new(Machine::new(api, device, self, call))
+            }
+            Device::Vsphere(spec) => {
+                let api = vsphere::Api::prepare(spec, &self.0.hypervisors.vsphere, call).await?;
+                Box::new(Machine::new(api, device, self, call))
+            }
+            Device::Libvirt(spec) => {
+                Box::new(Machine::new(libvirt::Daemon::prepare(spec, call).await?, device, self, call))
+            }
+            Device::Hetzner(spec) => Box::new(cloud::hetzner::Server::prepare(spec, &self.0.clouds, call).await?),
             #[cfg(feature = "aws")]
             Device::Aws(spec) => Box::new(cloud::aws::Instance::prepare(spec, &self.0.clouds, call).await?),
             #[cfg(feature = "azure")]

@@ -21,13 +21,19 @@ const COMMAND_RETRY: Duration = Duration::from_millis(500);
 /// The longest that a device goes unread while its "off" waits to be confirmed.
 const WATCH: Duration = Duration::from_secs(1);
 
+/// After this long a device is in no hurry, and is read at most once in each `WATCH`.
+const HURRY: Duration = Duration::from_secs(20);
+
 /// One device of a level, and how far its switch has come.
 pub struct Target<'a> {
     key: String,
     driver: Box<dyn Driver + 'a>,
     /// The wait before the next reading.
     pause: Duration,
+    began: Instant,
     next_command: Instant,
+    /// When to ask whether the command that was accepted has failed since.
+    next_inquiry: Option<Instant>,
     accepted: u32,
     /// Why the last command was not accepted.
     rejection: Option<Fault>,
@@ -41,13 +47,24 @@ impl<'a> Target<'a> {
         // A level with a short timeout must still be able to prove something.
         let longest = call.end.saturating_duration_since(now) / 3;
         let confirmation = pace.confirm.map(|pause| Confirmation::new(key.clone(), outages, pause.min(longest)));
-        Self { key, pause: pace.fastest, driver, next_command: now, accepted: 0, rejection: None, confirmation }
+        Self {
+            key,
+            pause: pace.fastest,
+            driver,
+            began: now,
+            next_command: now,
+            next_inquiry: None,
+            accepted: 0,
+            rejection: None,
+            confirmation,
+        }
     }
 
     /// Waits a little longer each time. False if the call would be over by then.
     async fn wait(&mut self, at_least: Duration, call: &Call<'_>) -> bool {
         let until = Instant::now() + self.pause.max(at_least);
-        self.pause = (self.pause * 2).min(self.driver.pace().slowest);
+        let leisure = if self.began.elapsed() > HURRY { WATCH } else { Duration::ZERO };
+        self.pause = (self.pause * 2).min(self.driver.pace().slowest.max(leisure));
         if until < call.end {
             sleep_until(until).await;
         }
@@ -88,8 +105,24 @@ impl<'a> Target<'a> {
             };
             match retry {
                 Some(wait) if self.wait(wait, call).await => tracing::debug!(device = self.key, %fault, "trying again"),
-                _ => return Err(format!("{}: {fault}", self.key)),
+                _ => {
+                    let earlier = self.rejection.as_ref().map(|why| format!(", after the command failed: {why}"));
+                    return Err(format!("{}: {fault}{}", self.key, earlier.unwrap_or_default()));
+                }
             }
+        }
+    }
+
+    /// A command that failed in the background counts as one that was never accepted.
+    async fn inquire(&mut self, call: &Call<'_>) {
+        if self.next_inquiry.is_none_or(|due| Instant::now() < due) {
+            return;
+        }
+        self.next_inquiry = Some(Instant::now() + WATCH);
+        if let Ok(Some(fault)) = call.bounded(async { Ok(self.driver.failure().await) }).await {
+            (self.next_inquiry, self.next_command) = (None, Instant::now() + COMMAND_RETRY);
+            self.accepted = self.accepted.saturating_sub(1);
+            self.rejection = Some(fault);
         }
     }
 
@@ -104,11 +137,13 @@ impl<'a> Target<'a> {
         let under_way = commanded && !settled && (refused || self.rejection.is_none());
         let may_be_booting = switch == Switch::Off && self.accepted >= OFFS_IN_A_ROW;
         if under_way || may_be_booting || Instant::now() < self.next_command {
+            self.inquire(call).await;
             return if self.wait(Duration::ZERO, call).await { Ok(()) } else { Err(self.stuck(seen)) };
         }
         tracing::debug!(device = self.key, ?switch, "sending a command");
         self.rejection = call.bounded(self.driver.command(switch)).await.err();
         self.accepted += u32::from(self.rejection.is_none());
+        self.next_inquiry = self.rejection.is_none().then(|| Instant::now() + WATCH);
         if let (None, Some(confirmation)) = (&self.rejection, &mut self.confirmation) {
             confirmation.command_accepted();
         }

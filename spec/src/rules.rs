@@ -146,7 +146,8 @@ fn node(spec: &Spec, name: Option<&Name>, node: &NodeSpec) -> Result<(), Fault> 
     let only_inherited = name.is_none() && node.fence.is_empty() && !spec.nodes.is_empty();
     if node.after_fence == AfterFence::Replace && !only_inherited && !node.fence.iter().any(Level::can_replace) {
         let who = name.map_or("defaults".into(), Name::to_string);
-        let message = format!("replace needs an aws, azure or gce level, and {who} has none: use reboot or stayOff");
+        let message =
+            format!("replace needs an aws, azure, gce or hetzner level, and {who} has none: use reboot or stayOff");
         return node_fault(name, "afterFence", &[], message);
     }
 

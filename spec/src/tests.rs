@@ -142,7 +142,7 @@ fn a_wrong_spec_is_refused_with_its_line_and_key() {
         ("guards:\n  maxConcurrent: 0", 3, "guards.maxConcurrent", "1 or more"),
         ("guards:\n  maxPerHour: -1", 3, "guards.maxPerHour", "whole number"),
         ("defaults:\n  watchdog: on", 3, "defaults.watchdog", "auto, lease, hang, off"),
-        ("defaults:\n  afterFence: replace", 3, "defaults.afterFence", "aws, azure or gce"),
+        ("defaults:\n  afterFence: replace", 3, "defaults.afterFence", "aws, azure, gce or hetzner"),
         ("defaults:\n  afterFence: replace\nnodes:\n  a:", 3, "defaults.afterFence", "a has none"),
         ("defaults:\n  checks: {command: ../sh}", 3, "defaults.checks.command", "--checks-dir"),
         ("defaults:\n  checks: {command: rm -r x}", 3, "defaults.checks.command", "no arguments"),

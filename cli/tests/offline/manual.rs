@@ -41,7 +41,7 @@ fn specs() -> Vec<(String, String)> {
             let block = nested.unwrap_or(block);
             if block.lines().any(|line| line.starts_with("cluster:")) {
                 specs.push((format!("{}:{line}", page.display()), block));
-            } else if page.ends_with("drivers.md") {
+            } else if page.file_name().is_some_and(|name| name.to_string_lossy().starts_with("drivers")) {
                 specs.push((format!("{}:{line}", page.display()), whole_spec(&block)));
             }
         }

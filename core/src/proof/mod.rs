@@ -2,6 +2,7 @@
 //!
 //! The leader gathers [`Grounds`]. The rule that fences takes a [`Proof`], so it cannot fence on grounds that fall short.
 
+pub mod host;
 pub mod lease;
 pub mod manual;
 pub mod power;

@@ -1,7 +1,9 @@
 //! A machine that its group makes anew under the old name.
 
 use picket_core::{
-    power::{Power, Switch},
+    leader::{Effect, Reply},
+    power::{Belonging, Power, PowerError, Reading, Switch},
+    proof::host::Wait,
     rules::{Change, Refusal},
     state::Phase,
 };
@@ -117,4 +119,28 @@ fn an_instance_that_its_cloud_no_longer_has_is_proved_only_if_it_was_seen_on() {
         assert_eq!(site.office.log.current("a").phase(), phase);
         assert!(site.commands.iter().all(|(switch, ..)| *switch == Switch::Replace));
     }
+}
+
+/// Its driver then has only the BMC of the host to go by, which reports nothing of the machine's own identity.
+#[test]
+fn a_machine_on_a_dead_hypervisor_is_proved_once_its_host_reads_off() {
+    let spec = "timing: {silence: 5s}\nnodes: {a: {fence: [{libvirt: {uri: 'qemu:///system', vm: a}}]}}";
+    let mut site = Site { verified: true, ..Site::new(spec, Office::with_kubernetes) };
+    site.pass(3);
+    let mut answer = |reading: Result<Reading, PowerError>| {
+        for _ in 0..60 * 20 {
+            site.office.lead(50, &["b", "c"]);
+            for (ticket, effect) in site.office.for_devices.replace(Vec::new()).into_iter().flatten() {
+                assert!(matches!(effect, Effect::Read { .. }), "nothing is switched");
+                site.office.leader.reply(&site.office.me, ticket, Reply::Read(reading.clone()), site.office.now);
+            }
+        }
+        (site.story(&["condemned", "fenced"]), site.office.log.current("a").phase())
+    };
+    let waits = PowerError { cause: Wait::HostNotOff.to_string(), may_land: false };
+    assert_eq!(answer(Err(waits)).1, Phase::Condemned);
+    let (story, phase) =
+        answer(Ok(Reading { power: Power::Off, belonging: Belonging::Unknown, identifiers: [].into() }));
+    assert_eq!(story, ["condemned silent", "fenced power"]);
+    assert_eq!(phase, Phase::Released);
 }

@@ -82,12 +82,13 @@ pub fn look_up(agent: &str) -> Option<Finding> {
         "aws" => unsound("it says off of a hibernated instance", "the aws driver"),
         "azure_arm" => unsound("it says off of a hibernated machine", "the azure driver"),
         "aliyun" => unsound("it says off of a stopped instance without asking whether it hibernated", OWN),
-        "pve" => unsound("it says off of a hibernated machine", OWN),
+        "pve" => unsound("it says off of a hibernated machine", "the proxmox driver"),
         "vbox" => unsound("it says off of a saved machine", OWN),
-        "virsh" => unsound("it says off of a saved or suspended machine, and when its virsh is killed", OWN),
-        "vmware" | "vmware_rest" | "vmware_soap" | "vmware_vcloud" => {
-            unsound("it says off of a suspended machine", OWN)
+        "virsh" => {
+            unsound("it says off of a saved or suspended machine, and when its virsh is killed", "the libvirt driver")
         }
+        "vmware" | "vmware_rest" | "vmware_soap" => unsound("it says off of a suspended machine", "the vsphere driver"),
+        "vmware_vcloud" => unsound("it says off of a suspended machine", OWN),
         "skalar" => unsound("it says off of a suspended machine, and of one whose host is out of reach", OWN),
         "lpar" => unsound("it says off of a partition that is suspended, migrating or not available", OWN),
         "ibmz" => unsound("it says off of a partition in any state but one, such as paused or degraded", OWN),
@@ -101,7 +102,9 @@ pub fn look_up(agent: &str) -> Option<Finding> {
         "ilo_ssh" | "ilo3_ssh" | "ilo4_ssh" | "ilo5_ssh" | "ilo_mp" => {
             unsound("it says off of any answer but `enabled`, even one that was cut short", BMC)
         }
-        "cyberpower_ssh" => unsound("it takes the state of outlet 10 and later ones for that of outlet 1 or 2", OWN),
+        "cyberpower_ssh" => {
+            unsound("it takes the state of outlet 10 and later ones for that of outlet 1 or 2", "the snmp driver")
+        }
         "crosslink" => unsound("it says off whenever a ping fails", POWER),
 
         "brocade" | "cisco_mds" | "ifmib" | "mpath" | "sanbox2" | "scsi" => {

@@ -78,6 +78,19 @@ impl Metadata {
             .name
     }
 
+    /// Each option that has a default, with that.
+    pub fn defaults(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.parameters.iter().filter_map(|parameter| Some((&*parameter.name, parameter.default.as_deref()?)))
+    }
+
+    /// Whether a flag is set, by `options` under any of its names, or else by its default.
+    pub fn is_set(&self, name: &str, options: &[(&str, &str)]) -> bool {
+        let names: Vec<_> = self.parameters.iter().filter(|parameter| self.current(parameter) == name).collect();
+        let given = options.iter().find(|(option, _)| names.iter().any(|parameter| parameter.name == *option));
+        let value = given.map(|(_, value)| *value).or_else(|| names.iter().find_map(|known| known.default.as_deref()));
+        value.is_some_and(|value| value.is_empty() || flag(value) == Some(true))
+    }
+
     /// The lines to give the agent. The errors name no value, since it may be a secret.
     pub fn input(&self, options: &[(&str, &str)]) -> Result<String, String> {
         let (mut input, mut given) = (String::new(), vec!["action"]);

@@ -3,6 +3,7 @@
 
 mod catalogue;
 mod metadata;
+mod needs;
 mod process;
 
 use std::{
@@ -17,8 +18,8 @@ use picket_core::power::{Identity, Power, Switch};
 use picket_spec::device::Agent;
 use secrecy::{ExposeSecret, SecretString};
 
-pub use self::catalogue::why_agent_is_refused;
 use self::{catalogue::Finding, metadata::Metadata, process::Output};
+pub use self::{catalogue::why_agent_is_refused, needs::is_installed};
 use crate::{
     call::Call,
     driver::{Driver, Fault, Kind, Memory, Observation, Pace},
@@ -73,6 +74,8 @@ impl Agents {
             Fault::refused(format!("there is no program {} in {}: install it there", spec.name, dir.display()))
         })?;
 
+        needs::require_interpreter(&path).await.map_err(Fault::refused)?;
+
         let version = (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
         let description = match self.descriptions.get(&spec.name).filter(|(known, _)| *known == version) {
             Some((_, description)) => description,
@@ -93,7 +96,12 @@ impl Agents {
         let safeguard = description.finding.map_or(Ok(None), |finding| finding.safeguard(&options));
         let safeguard = safeguard.map_err(Fault::refused)?;
         options.extend(safeguard.as_ref().map(|(name, value)| (*name, &**value)));
-        Ok(Program { path, options: description.metadata.input(&options).map_err(Fault::refused)?.into(), call })
+        let input = description.metadata.input(&options).map_err(Fault::refused)?;
+        // A fence tries the agent anyway, which may turn out not to need what is missing.
+        if call.validating {
+            needs::require_helpers(&description.metadata, &options).map_err(Fault::refused)?;
+        }
+        Ok(Program { path, options: input.into(), call })
     }
 }
 

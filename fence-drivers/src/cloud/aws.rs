@@ -57,6 +57,19 @@ fn parse_credentials(text: &str) -> Option<Credentials> {
     Some(Credentials::new(id, key, value("aws_session_token"), None, "credentialsFile"))
 }
 
+/// Each of AWS's partitions has a domain of its own, and is told by how its regions' names start.
+fn domain(region: &str) -> &'static str {
+    let partitions = [
+        ("cn-", "amazonaws.com.cn"),
+        ("eusc-", "amazonaws.eu"),
+        ("us-iso-", "c2s.ic.gov"),
+        ("us-isob-", "sc2s.sgov.gov"),
+        ("us-isof-", "csp.hci.ic.gov"),
+        ("eu-isoe-", "cloud.adc-e.uk"),
+    ];
+    partitions.into_iter().find(|(start, _)| region.starts_with(start)).map_or("amazonaws.com", |(_, domain)| domain)
+}
+
 /// The text at a path of child elements.
 fn text<'a>(node: Node<'a, '_>, path: &[&str]) -> Option<&'a str> {
     path.iter().try_fold(node, |node, name| node.children().find(|child| child.has_tag_name(*name)))?.text()
@@ -136,8 +149,7 @@ impl<'a> Instance<'a> {
     }
 
     async fn send(&mut self, (service, version): Service, action: &str, arguments: &str) -> Result<Reply, Fault> {
-        let domain = if self.region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-        let usual = format!("https://{service}.{}.{domain}", self.region);
+        let usual = format!("https://{service}.{}.{}", self.region, domain(&self.region));
         let url = format!("{}/", self.spec.endpoint.as_deref().unwrap_or(&usual));
         let mut request = request("POST", &url, None, format!("Action={action}&Version={version}&{arguments}"))?;
 
@@ -227,5 +239,14 @@ impl Driver for Instance<'_> {
 
     fn pace(&self) -> Pace {
         Pace { slowest: Duration::from_secs(2), ..PACE }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_region_is_reached_in_its_own_partition() {
+        let regions = ["eu-west-1", "us-gov-west-1", "eusc-de-east-1", "cn-north-1"];
+        assert_eq!(regions.map(super::domain), ["amazonaws.com", "amazonaws.com", "amazonaws.eu", "amazonaws.com.cn"]);
     }
 }

@@ -11,6 +11,7 @@ use azure_identity::{
     ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions, ManagedIdentityCredential,
     ManagedIdentityCredentialOptions, UserAssignedId, WorkloadIdentityCredential, WorkloadIdentityCredentialOptions,
 };
+use http::{HeaderName, Uri};
 use picket_core::power::{Identity, Power, Switch};
 use picket_spec::device::{Azure, CloudName};
 use secrecy::{ExposeSecret, SecretString};
@@ -31,6 +32,8 @@ pub type Logins = Memory<(Option<SecretString>, Arc<dyn TokenCredential>)>;
 pub struct Machine<'a> {
     spec: &'a Azure,
     secret: Option<SecretString>,
+    /// The path and query of the last command's long-running operation, until that has ended.
+    operation: Option<String>,
     api: Api<'a>,
 }
 
@@ -53,7 +56,12 @@ impl<'a> Machine<'a> {
             Some(name) => Some(call.password(name).await?),
             None => variable("AZURE_CLIENT_SECRET").inspect(|secret| call.hide(secret)).map(Into::into),
         };
-        Ok(Self { spec, secret, api: Api::new(clouds, format!("azure {}", part(&spec.subscription_id)), call) })
+        Ok(Self {
+            spec,
+            secret,
+            operation: None,
+            api: Api::new(clouds, format!("azure {}", part(&spec.subscription_id)), call),
+        })
     }
 
     /// In the order of the other Azure SDKs' default credential: client secret, workload identity, managed identity.
@@ -100,8 +108,16 @@ impl<'a> Machine<'a> {
 
     /// `rest` follows the machine's path, and ends where the next query parameter can start.
     async fn send(&mut self, method: &str, rest: &str) -> Result<Reply, Fault> {
-        let Azure { subscription_id, resource_group, scale_set, vm, endpoint, .. } = self.spec;
-        let endpoint = endpoint.as_deref().unwrap_or(ENDPOINT);
+        let Azure { subscription_id, resource_group, scale_set, vm, .. } = self.spec;
+        let set =
+            scale_set.as_ref().map(|_| format!("virtualMachineScaleSets/{}/", part(scale_set))).unwrap_or_default();
+        let group = format!("subscriptions/{}/resourceGroups/{}", part(subscription_id), part(resource_group));
+        let machine = format!("providers/Microsoft.Compute/{set}virtualMachines/{}", part(vm));
+        self.send_to(method, &format!("/{group}/{machine}{rest}api-version={API_VERSION}")).await
+    }
+
+    async fn send_to(&mut self, method: &str, path: &str) -> Result<Reply, Fault> {
+        let endpoint = self.spec.endpoint.as_deref().unwrap_or(ENDPOINT);
         let token = self.token(endpoint).await.map_err(|error| {
             Fault::unreachable(format!(
                 "no Azure token: check the credentials: {}",
@@ -109,11 +125,7 @@ impl<'a> Machine<'a> {
             ))
         })?;
         self.api.call.hide(token.secret());
-        let set =
-            scale_set.as_ref().map(|_| format!("virtualMachineScaleSets/{}/", part(scale_set))).unwrap_or_default();
-        let group = format!("subscriptions/{}/resourceGroups/{}", part(subscription_id), part(resource_group));
-        let machine = format!("providers/Microsoft.Compute/{set}virtualMachines/{}", part(vm));
-        let url = format!("{endpoint}/{group}/{machine}{rest}api-version={API_VERSION}");
+        let url = format!("{endpoint}{path}");
         let request = request(method, &url, Some(&format!("Bearer {}", token.secret())), String::new())?;
         let reply = self.api.send(request, method != "GET", explain).await;
         if reply.as_ref().is_err_and(|fault| fault.kind == Kind::Refused) {
@@ -152,7 +164,27 @@ impl Driver for Machine<'_> {
             Switch::On => ("POST", "/start?"),
             Switch::Replace => ("DELETE", "?forceDeletion=true&"),
         };
-        self.send(method, rest).await.map(drop)
+        let reply = self.send(method, rest).await?;
+        // Only its path is used, so the token goes to no other host.
+        let link = reply.header(HeaderName::from_static("azure-asyncoperation"));
+        self.operation = link.and_then(|link| Some(link.parse::<Uri>().ok()?.path_and_query()?.to_string()));
+        Ok(())
+    }
+
+    async fn failure(&mut self) -> Option<Fault> {
+        let operation = self.send_to("GET", &self.operation.clone()?).await.ok()?.json().ok()?;
+        let status = operation["status"].as_str()?.to_ascii_lowercase();
+        self.operation.take_if(|_| matches!(&*status, "succeeded" | "failed" | "canceled"));
+        let [code, message] = ["code", "message"].map(|key| operation["error"][key].as_str().unwrap_or_default());
+        let cause = format!("its operation {status}: {}", self.api.call.quote(format!("{code} {message}")));
+        match (&*status, code) {
+            // Another operation took its place, or Azure itself was at fault.
+            ("canceled", _) | ("failed", "InternalExecutionError" | "InternalOperationError" | "RetryableError") => {
+                Some(Fault::unreachable(cause))
+            }
+            ("failed", _) => Some(Fault::refused(cause)),
+            _ => None,
+        }
     }
 
     fn pace(&self) -> Pace {

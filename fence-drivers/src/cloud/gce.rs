@@ -12,7 +12,7 @@ use super::{Api, Clouds, PACE, part};
 use crate::{
     call::Call,
     driver::{Driver, Fault, Kind, Memory, Observation, Pace},
-    http::{Reply, chain, request},
+    http::{Reply, chain, escape, request},
 };
 
 const ENDPOINT: &str = "https://compute.googleapis.com";
@@ -24,6 +24,8 @@ pub struct Instance<'a> {
     spec: &'a Gce,
     key: Option<SecretString>,
     has_local_ssd: bool,
+    /// The last command's, until it has ended.
+    operation: Option<String>,
     api: Api<'a>,
 }
 
@@ -63,6 +65,7 @@ impl<'a> Instance<'a> {
             spec,
             key,
             has_local_ssd: false,
+            operation: None,
             api: Api::new(clouds, format!("gce {}", part(&spec.project)), call),
         })
     }
@@ -95,12 +98,26 @@ impl<'a> Instance<'a> {
         })
     }
 
+    /// `rest` follows the instance's path.
     async fn send(&mut self, method: &str, rest: &str) -> Result<Value, Fault> {
+        self.send_in_zone(method, &format!("instances/{}{rest}", part(&self.spec.instance))).await
+    }
+
+    /// Keeps the name of an operation that has not ended, and fails if it has failed.
+    fn follow(&mut self, operation: &Value) -> Result<(), Fault> {
+        self.operation = operation["name"].as_str().filter(|_| operation["status"] != "DONE").map(escape);
+        match operation["error"]["errors"][0]["message"].as_str() {
+            Some(message) => Err(Fault::unreachable(format!("the operation failed: {}", self.api.call.quote(message)))),
+            None => Ok(()),
+        }
+    }
+
+    async fn send_in_zone(&mut self, method: &str, rest: &str) -> Result<Value, Fault> {
         let token = self.token().await?;
         self.api.call.hide(&token);
-        let Gce { project, zone, instance, endpoint, .. } = self.spec;
+        let Gce { project, zone, endpoint, .. } = self.spec;
         let endpoint = endpoint.as_deref().unwrap_or(ENDPOINT).trim_end_matches("/compute/v1");
-        let path = format!("projects/{}/zones/{}/instances/{}", part(project), part(zone), part(instance));
+        let path = format!("projects/{}/zones/{}/", part(project), part(zone));
         let url = format!("{endpoint}/compute/v1/{path}{rest}");
         let request = request(method, &url, Some(&format!("Bearer {token}")), String::new())?;
         let reply = self.api.send(request, method != "GET", explain).await;
@@ -134,10 +151,13 @@ impl Driver for Instance<'_> {
             Switch::On => ("POST", "/start"),
             Switch::Replace => ("DELETE", "?noGracefulShutdown=true"),
         };
-        match self.send(method, rest).await?["error"]["errors"][0]["message"].as_str() {
-            Some(message) => Err(Fault::unreachable(format!("the operation failed: {}", self.api.call.quote(message)))),
-            None => Ok(()),
-        }
+        let operation = self.send(method, rest).await?;
+        self.follow(&operation)
+    }
+
+    async fn failure(&mut self) -> Option<Fault> {
+        let operation = self.send_in_zone("GET", &format!("operations/{}", self.operation.as_ref()?)).await.ok()?;
+        self.follow(&operation).err()
     }
 
     fn pace(&self) -> Pace {

@@ -6,6 +6,7 @@ pub mod aws;
 pub mod azure;
 #[cfg(feature = "gce")]
 pub mod gce;
+pub mod hetzner;
 
 use std::time::Duration;
 
@@ -43,6 +44,7 @@ pub struct Clouds {
     azure: azure::Logins,
     #[cfg(feature = "gce")]
     gce: gce::Logins,
+    hetzner: hetzner::Deleted,
 }
 
 /// One account's API, for one call.
@@ -52,11 +54,13 @@ struct Api<'a> {
     client: Client<'a>,
     /// What the cloud counts its quota by.
     account: String,
+    /// [`SPACING`], unless its quota is smaller.
+    spacing: Duration,
 }
 
 impl<'a> Api<'a> {
     fn new(clouds: &'a Clouds, account: String, call: &'a Call<'a>) -> Self {
-        Self { clouds, call, client: Client::new(Trust::System, true, call), account }
+        Self { clouds, call, client: Client::new(Trust::System, true, call), account, spacing: SPACING }
     }
 
     /// `explain` reads the vendor's form of error.
@@ -77,7 +81,7 @@ impl<'a> Api<'a> {
         if let Kind::Busy(wait) = fault.kind
             && reply.status != http::StatusCode::CONFLICT
         {
-            self.clouds.spent.set(&self.account, Instant::now() + wait.max(STAND_ASIDE) + SPACING * BURST);
+            self.clouds.spent.set(&self.account, Instant::now() + wait.max(STAND_ASIDE) + self.spacing * BURST);
         }
         Err(fault)
     }
@@ -85,16 +89,17 @@ impl<'a> Api<'a> {
     fn take_turn(&self) -> Result<Instant, Fault> {
         let (now, mut accounts) = (Instant::now(), self.clouds.spent.lock());
         let spent = accounts.entry(self.account.clone()).or_insert(now);
-        let turn = now + spent.saturating_duration_since(now).saturating_sub(SPACING * BURST);
+        let turn = now + spent.saturating_duration_since(now).saturating_sub(self.spacing * BURST);
         if turn >= self.call.end {
             return Err(Fault::new(Kind::Busy(turn - now), "not checked, to leave the cloud's quota to fences"));
         }
-        *spent = now.max(*spent) + SPACING;
+        *spent = now.max(*spent) + self.spacing;
         Ok(turn)
     }
 }
 
 /// A part of an instance's name, ready for a URL. Only validation meets one that is missing.
+#[cfg(any(feature = "aws", feature = "azure", feature = "gce"))]
 fn part(name: &Option<picket_spec::device::CloudName>) -> String {
     crate::http::escape(name.as_deref().unwrap_or_default())
 }

@@ -21,6 +21,8 @@ use tokio::{
 };
 use tower::ServiceExt;
 
+use crate::{call::Call, driver::Fault};
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Connection {
@@ -30,6 +32,13 @@ pub struct Connection {
 
 pub fn host(url: &Uri) -> &str {
     url.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+/// To `HOST:PORT`, with no proxy, for another protocol than HTTP. Commands may be sent on it.
+pub async fn connect(address: &str, call: &Call<'_>) -> Result<Connection, Fault> {
+    let failed = |error: &dyn Error| Fault::unreachable(format!("cannot connect: {}", super::chain(error)));
+    let url = format!("tcp://{address}").parse().map_err(|error| failed(&error))?;
+    open(&url, false, true, call.deadline).await.map_err(|error| failed(&*error))
 }
 
 pub async fn open(

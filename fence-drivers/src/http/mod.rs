@@ -1,10 +1,11 @@
-//! HTTP for Redfish and the clouds: one connection for each request, on which nothing leaves after the deadline.
+//! HTTP for Redfish, hypervisors and clouds: one connection for each request, on which nothing leaves after the deadline.
 //!
 //! A general client will not do here. It writes from tasks of its own, sends a request again when a pooled connection
 //! has died, and leaves the kernel to retransmit for minutes after it has given up. Each could deliver a power command
 //! when the machine is already back at work.
 
 mod connection;
+mod handshake;
 mod tls;
 
 use std::{
@@ -16,12 +17,17 @@ use std::{
 
 use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
+use hyper::ext::ReasonPhrase;
 use hyper_util::rt::TokioIo;
-use rustls::{ClientConfig, pki_types::ServerName};
+use rustls::ClientConfig;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use self::tls::Trust;
+pub use self::{
+    connection::connect,
+    handshake::{fingerprint, secure},
+    tls::Trust,
+};
 use crate::{
     call::Call,
     driver::{Fault, Kind},
@@ -42,6 +48,8 @@ pub struct Client<'a> {
 
 pub struct Reply {
     pub status: StatusCode,
+    /// The words after the status, if they are not the usual ones.
+    pub reason: String,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
@@ -99,12 +107,8 @@ impl<'a> Client<'a> {
             Some(config) => config.clone(),
             None => self.tls.insert(self.trust.config()?).clone(),
         };
-        let name = ServerName::try_from(connection::host(request.uri()).to_owned());
-        let name = name.map_err(|error| Fault::refused(failed(&error)))?;
-        match tokio_rustls::TlsConnector::from(config).connect(name, stream).await {
-            Ok(stream) => exchange(stream, request, is_command, call).await,
-            Err(error) => Err(tls::distrust(&error).unwrap_or_else(|| Fault::unreachable(failed(&error)))),
-        }
+        let stream = secure(stream, connection::host(request.uri()), config, call).await?;
+        exchange(stream, request, is_command, call).await
     }
 }
 
@@ -125,7 +129,13 @@ async fn exchange(
     let mut reply = pin!(async {
         let (head, body) = sender.send_request(request).await.map_err(|error| broken(&error))?.into_parts();
         let body = Limited::new(body, MAX_BODY).collect().await.map_err(|error| broken(&*error))?;
-        Ok(Reply { status: head.status, headers: head.headers, body: body.to_bytes().into() })
+        let reason = head.extensions.get::<ReasonPhrase>().map(|words| String::from_utf8_lossy(words.as_bytes()));
+        Ok(Reply {
+            status: head.status,
+            reason: reason.unwrap_or_default().into(),
+            headers: head.headers,
+            body: body.to_bytes().into(),
+        })
     });
     // The connection is driven here and not by a task, so it ends with this future. Its errors reach the reply.
     tokio::select! {
@@ -182,7 +192,8 @@ mod tests {
         for (text, seconds) in [("7", 7), ("Thu, 01 Jan 1970 00:01:30 GMT", 30), ("soon", 0), ("99999999999", 3600)] {
             let headers = [(header::RETRY_AFTER, text), (header::DATE, "Thu, 01 Jan 1970 00:01:00 GMT")];
             let headers = headers.into_iter().map(|(name, text)| (name, HeaderValue::from_static(text))).collect();
-            let reply = Reply { status: StatusCode::TOO_MANY_REQUESTS, headers, body: Vec::new() };
+            let reply =
+                Reply { status: StatusCode::TOO_MANY_REQUESTS, reason: String::new(), headers, body: Vec::new() };
             assert_eq!(reply.retry_after(), Duration::from_secs(seconds));
         }
     }

@@ -7,16 +7,23 @@ use std::{
 
 use aws_lc_rs::digest::{SHA256, digest};
 use rustls::{
-    ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
-        WebPkiServerVerifier,
+        WantsClientCert, WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{CryptoProvider, aws_lc_rs::default_provider, verify_tls12_signature, verify_tls13_signature},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    crypto::{
+        CryptoProvider, aws_lc_rs::default_provider, verify_tls12_signature, verify_tls13_signature,
+        verify_tls13_signature_with_raw_key,
+    },
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
 };
 
-use crate::driver::Fault;
+use picket_spec::device::{Fingerprint, SecretName};
+use secrecy::ExposeSecret;
+
+use super::handshake::{key_of, verify_by_key};
+use crate::{call::Call, driver::Fault};
 
 #[derive(Clone, Debug)]
 pub enum Trust {
@@ -30,7 +37,7 @@ pub enum Trust {
     Anyone,
 }
 
-fn fingerprint(certificate: &CertificateDer<'_>) -> String {
+pub(super) fn fingerprint(certificate: &CertificateDer<'_>) -> String {
     hex::encode(digest(&SHA256, certificate))
 }
 
@@ -39,21 +46,61 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 impl Trust {
-    pub fn pinned(fingerprint: &str) -> Self {
-        Self::Only { pinned: vec![fingerprint.to_owned()], authorities: None }
+    /// By a device's settings, of which at most one is given.
+    pub async fn of(
+        ca_file: &Option<SecretName>,
+        fingerprint: &Option<Fingerprint>,
+        insecure_skip_verify: bool,
+        call: &Call<'_>,
+    ) -> Result<Self, Fault> {
+        Ok(match (ca_file, fingerprint) {
+            (Some(name), _) => match call.file(name).await? {
+                Some(pem) => Self::from_pem(pem.expose_secret())
+                    .ok_or_else(|| Fault::refused(format!("the caFile {name} holds no certificate in PEM form")))?,
+                None => Self::System,
+            },
+            (_, Some(fingerprint)) => Self::Only { pinned: vec![fingerprint.to_string()], authorities: None },
+            _ if insecure_skip_verify => Self::Anyone,
+            _ => Self::System,
+        })
+    }
+
+    /// Whether this very certificate is trusted, so that nothing in it matters but its key.
+    fn takes_as_it_is(&self, certificate: &CertificateDer<'_>) -> bool {
+        match self {
+            Self::Anyone => true,
+            Self::Only { pinned, .. } => pinned.contains(&fingerprint(certificate)),
+            Self::System => false,
+        }
     }
 
     /// The file may also hold the BMC's own certificate. Those are self-signed, and seldom name the BMC's address.
-    pub fn from_pem(pem: &str) -> Option<Self> {
+    fn from_pem(pem: &str) -> Option<Self> {
         let certificates: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().ok()?;
-        let pinned = certificates.iter().map(fingerprint).collect();
+        let pinned: Vec<_> = certificates.iter().map(fingerprint).collect();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);
-        let authorities = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().ok()?;
-        Some(Self::Only { pinned, authorities: Some(authorities) })
+        let authorities = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().ok();
+        let authorities = authorities.map(|verifier| verifier as Arc<dyn ServerCertVerifier>);
+        (!pinned.is_empty()).then_some(Self::Only { pinned, authorities })
     }
 
     pub(super) fn config(&self) -> Result<Arc<ClientConfig>, Fault> {
+        Ok(Arc::new(self.builder()?.with_no_client_auth()))
+    }
+
+    /// For a server that demands a client's certificate. Both are in PEM.
+    pub fn config_as(&self, certificate: &str, key: &str) -> Result<Arc<ClientConfig>, Fault> {
+        let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).filter_map(Result::ok).collect();
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes());
+        let key = key.map_err(|_| Fault::refused("keyFile holds no private key in PEM form"))?;
+        let config = self.builder()?.with_client_auth_cert(chain, key);
+        config
+            .map(Arc::new)
+            .map_err(|error| Fault::refused(format!("certificateFile does not go with keyFile: {error}")))
+    }
+
+    fn builder(&self) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Fault> {
         /// Loading these takes longer than a request.
         static SYSTEM: OnceLock<Arc<dyn ServerCertVerifier>> = OnceLock::new();
         let trust = match (self, SYSTEM.get()) {
@@ -63,13 +110,13 @@ impl Trust {
                     Fault::refused(format!("this host trusts no CA: install ca-certificates ({error})"))
                 })?;
                 SYSTEM.get_or_init(|| Arc::new(system));
-                return self.config();
+                return self.builder();
             }
             _ => self.clone(),
         };
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| Fault::refused(error.to_string()))?.dangerous();
-        Ok(Arc::new(builder.with_custom_certificate_verifier(Arc::new(trust)).with_no_client_auth()))
+        Ok(builder.with_custom_certificate_verifier(Arc::new(trust)))
     }
 }
 
@@ -99,12 +146,13 @@ impl ServerCertVerifier for Trust {
     ) -> Result<ServerCertVerified, Error> {
         let fingerprint = fingerprint(certificate);
         let reason = match self {
-            Self::Anyone => return Ok(ServerCertVerified::assertion()),
-            Self::Only { pinned, .. } if pinned.contains(&fingerprint) => return Ok(ServerCertVerified::assertion()),
+            _ if self.takes_as_it_is(certificate) => return Ok(ServerCertVerified::assertion()),
             Self::Only { authorities: Some(authorities), .. } => {
                 match authorities.verify_server_cert(certificate, chain, name, ocsp, now) {
                     Ok(verified) => return Ok(verified),
-                    Err(error) => format!("{error}. For a BMC, give caFile or fingerprint"),
+                    Err(error) => {
+                        format!("{error}. For a device with a certificate of its own, give caFile or fingerprint")
+                    }
                 }
             }
             _ => "another fingerprint is pinned".to_owned(),
@@ -119,6 +167,9 @@ impl ServerCertVerifier for Trust {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
+        if self.takes_as_it_is(certificate) {
+            return verify_by_key(message, certificate, signature);
+        }
         verify_tls12_signature(message, certificate, signature, &provider().signature_verification_algorithms)
     }
 
@@ -128,7 +179,16 @@ impl ServerCertVerifier for Trust {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &provider().signature_verification_algorithms)
+        let algorithms = provider().signature_verification_algorithms;
+        if self.takes_as_it_is(certificate) {
+            return verify_tls13_signature_with_raw_key(
+                message,
+                &key_of(certificate)?.raw.into(),
+                signature,
+                &algorithms,
+            );
+        }
+        verify_tls13_signature(message, certificate, signature, &algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

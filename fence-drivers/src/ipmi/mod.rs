@@ -144,11 +144,6 @@ impl Driver for Bmc<'_> {
 
     fn pace(&self) -> Pace {
         // A power cut's failover waits for the second reading, so that comes at once, in the same session.
-        Pace {
-            fastest: Duration::from_millis(25),
-            slowest: Duration::from_millis(200),
-            repeat: Duration::from_secs(5),
-            confirm: Some(Duration::ZERO),
-        }
+        Pace { confirm: Some(Duration::ZERO), ..Pace::BRISK }
     }
 }

@@ -41,12 +41,12 @@ pub fn request(command: Command, number: u8, data: &[u8]) -> Vec<u8> {
     [&head[..], &[checksum(&head)], &body, &[checksum(&body)]].concat()
 }
 
-/// `None` unless the message answers exactly that request.
+/// `None` unless the message answers exactly that request. Its checksums are not looked at: Supermicro's X9 boards get
+/// them wrong, and a session's messages are signed.
 pub fn reply(message: &[u8], command: Command, number: u8) -> Option<Reply> {
     let [_, function, _, _, sequence, code, completion, data @ .., _] = message else { return None };
-    let intact = checksum(&message[..3]) == 0 && checksum(&message[3..]) == 0;
     let answers = (function >> 2, sequence >> 2, *code) == (command.function | 1, number, command.code);
-    (intact && answers).then(|| Reply { completion: *completion, data: data.to_vec() })
+    answers.then(|| Reply { completion: *completion, data: data.to_vec() })
 }
 
 /// A message outside any session, in the form of IPMI 1.5, which every BMC takes.

@@ -101,8 +101,8 @@ impl Link<'_> {
                 [echo, 0, _, _, message @ ..] if *echo == tag && message.starts_with(&console) => {
                     Some((0, message.to_vec()))
                 }
-                // An error may be cut short after its status.
-                [echo, status @ 1..=0xff, ..] if *echo == tag => Some((*status, Vec::new())),
+                // An error may be cut short after its status, and OpenBMC leaves the tag of one at zero.
+                [echo, status @ 1..=0xff, ..] if *echo == tag || *echo == 0 => Some((*status, Vec::new())),
                 _ => None,
             };
             if let Some(answer) = self.exchange(&request, false, *patience, accept).await? {
@@ -112,18 +112,18 @@ impl Link<'_> {
         Ok(None)
     }
 
-    /// `None` if the BMC does not take this suite.
-    async fn handshake(&self, suite: Suite, allowed: &[Suite], account: &Account<'_>) -> Result<Option<Opened>, Fault> {
+    async fn handshake(&self, suite: Suite, allowed: &[Suite], account: &Account<'_>) -> Result<Outcome, Fault> {
         let &Account { username, password, privilege } = account;
         let console = (u32::from_le_bytes(random()?) | 1).to_le_bytes();
         // Some BMCs meet a suite that they lack with silence.
         let tries = if allowed.last() == Some(&suite) { HANDSHAKE_PATIENCE.len() } else { 2 };
         let opened = match self.step(OPEN_SESSION, privilege, &suite.open_request(console), console, tries).await? {
             Some((0, message)) => Suite::open_response(&message).filter(|(_, chosen)| allowed.contains(chosen)),
-            Some((status @ (0x01 | 0x09..=0x0b), _)) => return Err(rejection(status)),
+            // Some BMCs say this of a suite that they lack, so the next is still worth a try.
+            Some((status @ (0x01 | 0x09..=0x0b), _)) => return Ok(Outcome::Declined(Some(rejection(status)))),
             _ => None,
         };
-        let Some((bmc, suite)) = opened else { return Ok(None) };
+        let Some((bmc, suite)) = opened else { return Ok(Outcome::Declined(None)) };
 
         let handshake = Handshake { suite, console, bmc, nonce: random()?, privilege, username, password };
         let second = self.login_step(RAKP_1, &handshake.first(), console).await?;
@@ -136,7 +136,7 @@ impl Link<'_> {
         if !agreed.confirmed_by(&self.login_step(RAKP_3, &agreed.third, console).await?) {
             return Err(Fault::refused("the BMC made other session keys: clear its BMC key (Kg), or use an agent"));
         }
-        Ok(Some(Opened { console, bmc, keys: agreed.keys }))
+        Ok(Outcome::Opened(Opened { console, bmc, keys: agreed.keys }))
     }
 
     async fn login_step(&self, kind: u8, message: &[u8], console: [u8; 4]) -> Result<Vec<u8>, Fault> {
@@ -148,14 +148,24 @@ impl Link<'_> {
     }
 }
 
+enum Outcome {
+    Opened(Opened),
+    /// The BMC does not take this suite. It has been told no name, so no failed login is counted.
+    Declined(Option<Fault>),
+}
+
 type StepResult = Result<Option<(u8, Vec<u8>)>, Fault>;
 
 /// Table 13-15.
 fn rejection(status: u8) -> Fault {
     match status {
         0x01 | 0x0b => Fault::new(Kind::Busy(Duration::from_millis(500)), "the BMC has no free session"),
-        0x09 | 0x0a => Fault::refused("the BMC denies this user that privilege: check the account, or set privilege"),
-        0x0c | 0x0d => Fault::bad_login("the BMC does not know this username"),
+        // This is also OpenBMC's word for a user or channel that is disabled.
+        0x09 => Fault::refused("the BMC denies this user: check that it is enabled, and has that privilege over LAN"),
+        0x0a => Fault::refused("the BMC denies this user that privilege: check the account, or set privilege"),
+        0x0c | 0x0d => {
+            Fault::bad_login("the BMC does not know this username, or has locked it or let its password expire")
+        }
         STATUS_BAD_CODE => Fault::bad_login("the BMC refused the password: check passwordFile"),
         _ => Fault::unreachable(format!("the BMC ended the login with status {status:#04x}")),
     }
@@ -187,8 +197,15 @@ impl<'a> Session<'a> {
         socket.connect(address).await.map_err(network)?;
         let link = Link { socket, call };
         link.greet(account.privilege).await?;
+        let mut declined = None;
         for suite in suites {
-            let Some(opened) = link.handshake(*suite, suites, account).await? else { continue };
+            let opened = match link.handshake(*suite, suites, account).await? {
+                Outcome::Opened(opened) => opened,
+                Outcome::Declined(why) => {
+                    declined = why.or(declined);
+                    continue;
+                }
+            };
             let mut session = Self { link, opened, packets: 0, requests: 0 };
             // A session starts at the user level, which may not switch power.
             return match session.request(SET_PRIVILEGE, &[account.privilege]).await?.completion {
@@ -196,7 +213,8 @@ impl<'a> Session<'a> {
                 _ => Err(rejection(0x0a)),
             };
         }
-        Err(Fault::unreachable("the BMC agreed to no cipher suite that is allowed: it needs IPMI 2.0, with 17 or 3"))
+        let no_suite = "the BMC agreed to no cipher suite that is allowed: it needs IPMI 2.0, with 17 or 3";
+        Err(declined.unwrap_or_else(|| Fault::unreachable(no_suite)))
     }
 
     pub fn suite(&self) -> Suite {

@@ -47,6 +47,9 @@ fn suite_17_gives_the_known_answers() {
     assert_eq!(packet::seal(&agreed.keys, BMC, 7, iv, &off).unwrap(), known("powerOff"));
     let status = packet::unseal(&agreed.keys, CONSOLE, &known("statusOff")).unwrap();
     assert_eq!(packet::reply(&status, CHASSIS_STATUS, 6), Some(Reply { completion: 0, data: vec![0x60, 0, 0] }));
+    let mut from_an_x9 = status.clone();
+    [2, status.len() - 1].into_iter().for_each(|checksum| from_an_x9[checksum] ^= 0xff);
+    assert_eq!(packet::reply(&from_an_x9, CHASSIS_STATUS, 6), packet::reply(&status, CHASSIS_STATUS, 6));
     assert_eq!(packet::reply(&status, CHASSIS_STATUS, 7), None);
     assert_eq!(packet::reply(&status, CHASSIS_CONTROL, 6), None);
     assert_eq!(packet::reply(&off, CHASSIS_CONTROL, 5), None);

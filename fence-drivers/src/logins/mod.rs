@@ -57,7 +57,15 @@ fn account_of(device: &Device) -> Option<(String, Vec<&SecretName>)> {
             let options: Vec<_> = options.filter(|(name, _)| !has_address || !OUTLET_OPTIONS.contains(name)).collect();
             Some((format!("agent {} {options:?}", agent.name), agent.secret_options.values().collect()))
         }
-        Device::Aws(_) | Device::Azure(_) | Device::Gce(_) => None,
+        Device::Proxmox(pve) => Some((format!("proxmox {} {}", pve.url, pve.token_id), vec![&pve.token_file])),
+        Device::Vsphere(vim) => Some((format!("vsphere {} {}", vim.url, vim.username), vec![&vim.password_file])),
+        Device::Libvirt(libvirt) => Some((format!("libvirt {}", libvirt.uri), libvirt.key_file.iter().collect())),
+        Device::Snmp(snmp) => {
+            let files = [&snmp.community_file, &snmp.auth_password_file, &snmp.privacy_password_file];
+            let login = (&snmp.username, snmp.auth_protocol, snmp.privacy_protocol);
+            Some((format!("snmp {} {login:?}", snmp.address), files.into_iter().flatten().collect()))
+        }
+        Device::Aws(_) | Device::Azure(_) | Device::Gce(_) | Device::Hetzner(_) => None,
     }
 }
 
@@ -135,6 +143,10 @@ impl Driver for Guarded<'_> {
             Kind::BadLogin => Fault::refused(fault.cause),
             _ => fault,
         })
+    }
+
+    async fn failure(&mut self) -> Option<Fault> {
+        self.driver.failure().await
     }
 
     async fn close(&mut self) {

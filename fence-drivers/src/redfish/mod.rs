@@ -8,7 +8,6 @@ use std::time::Duration;
 use http::{HeaderValue, StatusCode, header};
 use picket_core::power::{Identity, Power, Switch};
 use picket_spec::device::Redfish;
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use self::{
@@ -18,7 +17,7 @@ use self::{
 use crate::{
     Purpose,
     call::Call,
-    driver::{Driver, Fault, Kind, Memory, Observation, Pace},
+    driver::{Driver, Fault, Found, Kind, Memory, Observation, Pace},
     http::{Reply, Trust, escape},
 };
 
@@ -52,16 +51,7 @@ impl<'a> Bmc<'a> {
     pub async fn prepare(spec: &'a Redfish, known: &'a Services, call: &'a Call<'a>) -> Result<Self, Fault> {
         let Services { systems, habits } = known;
         let password = call.password(&spec.password_file).await?;
-        let trust = match (&spec.ca_file, &spec.fingerprint) {
-            (Some(name), _) => match call.file(name).await? {
-                Some(pem) => Trust::from_pem(pem.expose_secret())
-                    .ok_or_else(|| Fault::refused(format!("the caFile {name} holds no certificate in PEM form")))?,
-                None => Trust::System,
-            },
-            (_, Some(fingerprint)) => Trust::pinned(fingerprint),
-            _ if spec.insecure_skip_verify => Trust::Anyone,
-            _ => Trust::System,
-        };
+        let trust = Trust::of(&spec.ca_file, &spec.fingerprint, spec.insecure_skip_verify, call).await?;
 
         let (origin, given) = split_url(&spec.url);
         let path = match (given, spec.system.as_deref()) {
@@ -95,15 +85,19 @@ impl<'a> Bmc<'a> {
         self.resource(link, &reply)
     }
 
-    /// Finds the BMC's only system. Among several it never guesses.
-    async fn discover(&mut self) -> Result<String, Fault> {
+    async fn collection(&mut self) -> Result<Value, Fault> {
         // The root should be open to all, and a wrong password sent to it could count as one more failed login.
         let reply = self.account.wire.send(Ask::new("GET", ROOT), None).await?;
         let root = match reply.status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => self.get(ROOT).await?,
             _ => self.resource(ROOT, &reply)?,
         };
-        let systems = self.get(root["Systems"]["@odata.id"].as_str().unwrap_or("/redfish/v1/Systems")).await?;
+        self.get(root["Systems"]["@odata.id"].as_str().unwrap_or("/redfish/v1/Systems")).await
+    }
+
+    /// Finds the BMC's only system. Among several it never guesses.
+    async fn discover(&mut self) -> Result<String, Fault> {
+        let systems = self.collection().await?;
         let members = systems["Members"].as_array().map(Vec::as_slice).unwrap_or_default();
         let paths: Vec<_> = members.iter().map(|member| member["@odata.id"].as_str().unwrap_or("?")).collect();
         let more = systems["Members@odata.nextLink"].is_string() || systems["Members@odata.count"].as_u64() > Some(1);
@@ -215,16 +209,27 @@ impl Driver for Bmc<'_> {
         if reply.status.is_success() { Ok(()) } else { Err(self.account.wire.explain(&reply)) }
     }
 
+    async fn list(&mut self) -> Result<Vec<Found>, Fault> {
+        let (mut page, mut found) = (self.collection().await?, Vec::new());
+        loop {
+            for path in page["Members"].as_array().into_iter().flatten().filter_map(|link| link["@odata.id"].as_str()) {
+                self.system = self.get(path).await?;
+                found.push(Found { name: Some(path.to_owned()), identity: self.identity() });
+            }
+            let Some(next) = page["Members@odata.nextLink"].as_str() else { break };
+            page = self.get(next).await?;
+        }
+        if let [only] = &mut found[..] {
+            only.name = None;
+        }
+        Ok(found)
+    }
+
     async fn close(&mut self) {
         self.account.close().await;
     }
 
     fn pace(&self) -> Pace {
-        Pace {
-            fastest: Duration::from_millis(100),
-            slowest: Duration::from_millis(500),
-            repeat: Duration::from_secs(15),
-            confirm: Some(Duration::from_secs(1)),
-        }
+        Pace { repeat: Duration::from_secs(15), ..Pace::BRISK }
     }
 }

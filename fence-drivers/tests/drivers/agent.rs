@@ -157,3 +157,30 @@ fn two_supplies_must_be_off_together() {
         }
     });
 }
+
+#[test]
+fn an_agent_that_cannot_run_here_is_refused_when_applied() {
+    isolated(&[], &[], async |rig| {
+        let describing = |parameters: &str| {
+            format!("#!/bin/sh\necho \"<a>{parameters}<action name='off'/><action name='status'/></a>\"\n")
+        };
+        let helper =
+            |name: &str| format!("<parameter name='{name}_path'><content default='/absent/{name}'/></parameter>");
+        let over_ssh = format!("<parameter name='ssh'><content type='boolean'/></parameter>{}", helper("ssh"));
+        for (text, options, cause) in [
+            ("#!/absent/python3 -tt\n".to_owned(), json!({}), Some("its interpreter /absent/python3")),
+            ("#!/usr/bin/env python0\n".to_owned(), json!({}), Some("its interpreter python0")),
+            ("#!/bin/sh\r\n".to_owned(), json!({}), Some("CRLF")),
+            ("#!/usr/bin/env python3\nimport absent\n".to_owned(), json!({}), Some("No module named 'absent'")),
+            (describing(&helper("ipmitool")), json!({}), Some("it runs /absent/ipmitool")),
+            (describing(&over_ssh), json!({"ssh": ""}), Some("it runs /absent/ssh")),
+            (describing(&(over_ssh + &helper("sudo") + &helper("api"))), json!({}), None),
+        ] {
+            rig.write("fence_test", &text);
+            match (rig.drivers.validate(&agent("fence_test", options)).await, cause) {
+                (Err(error), Some(cause)) => assert!(error.contains(cause), "{error}"),
+                (outcome, cause) => assert!(outcome.is_ok() && cause.is_none(), "{text}: {outcome:?}"),
+            }
+        }
+    });
+}

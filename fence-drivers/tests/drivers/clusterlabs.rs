@@ -115,10 +115,11 @@ fn an_snmp_answer_that_is_neither_on_nor_off_is_not_off() {
 
 #[test]
 fn a_group_of_outlets_is_refused_where_its_off_may_be_partial() {
-    isolated(&["fence_wti", "fence_raritan_px3"], &[], async |rig| {
+    isolated(&["fence_wti", "fence_raritan_px3", "ssh"], &[], async |rig| {
         for (name, single, group) in [("fence_wti", "A3", "w1"), ("fence_raritan_px3", "3", "a3")] {
             rig.install(name);
-            let outlet = |key: &str, plug| agent(name, json!({"ip": "127.0.0.1", "username": "u", key: plug}));
+            let outlet =
+                |key: &str, plug| agent(name, json!({"ip": "127.0.0.1", "username": "u", "ssh": "", key: plug}));
             rig.drivers.validate(&outlet("plug", single)).await.unwrap();
             for key in ["plug", "port"] {
                 assert_fails(rig.read(&outlet(key, group)).await, "partly on", false);

@@ -12,7 +12,7 @@ from pathlib import Path
 import boto3
 
 ENDPOINT = "http://127.0.0.1:5000"
-# The rights that docs/drivers.md asks for, and no others.
+# The rights that docs/drivers-clouds.md asks for, and no others.
 ACTIONS = [
     "ec2:DescribeInstances",
     "ec2:StopInstances",

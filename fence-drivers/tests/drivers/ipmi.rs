@@ -18,6 +18,7 @@ use crate::{
 const RELAY: u16 = 623;
 /// Payload types.
 const OPEN_SESSION: u8 = 0x10;
+const RAKP_2: u8 = 0x13;
 const SEALED: u8 = 0xc0;
 
 /// Stands between the driver and the BMC. `meddle` is told whether a packet comes from the BMC, and returns what to
@@ -163,5 +164,53 @@ fn a_process_that_was_frozen_does_not_retransmit() {
         assert_fails(rig.switch_within(&Kind::Ipmi.level(RELAY), Switch::Off, TIME).await, "deadline", true);
         tokio::time::sleep(Duration::from_millis(200)).await;
         assert_eq!(*lost.lock().unwrap(), 1);
+    });
+}
+
+#[test]
+fn suite_3_is_tried_whatever_status_17_was_refused_with() {
+    isolated(&["fakebmc"], &[], async |mut rig| {
+        let (_mock, _bmc) = (Mock::start(&rig).await, pyghmi(&rig, "3").await);
+        let status = Arc::new(Mutex::new(0));
+        let shared = status.clone();
+        relay(move |from_bmc, packet| {
+            let mut packet = packet.to_vec();
+            if from_bmc && packet[4..6] == [6, OPEN_SESSION + 1] && packet[17] != 0 {
+                packet[17] = *shared.lock().unwrap();
+            }
+            vec![packet]
+        })
+        .await;
+        for refusal in [0x01, 0x04, 0x09, 0x0a, 0x11] {
+            *status.lock().unwrap() = refusal;
+            rig.forget();
+            assert_eq!(rig.check(&Kind::Ipmi.level(RELAY)).await.unwrap().power, Power::On);
+        }
+        *status.lock().unwrap() = 0x0a;
+        assert_fails(rig.check(&Kind::Ipmi.with(RELAY, json!({"cipherSuite": 17}))).await, "that privilege", false);
+    });
+}
+
+/// OpenBMC's refusal of a login is all zeros but for its status, so it does not repeat the request's tag.
+#[test]
+fn openbmcs_refusals_are_named() {
+    isolated(&["fakebmc"], &[], async |mut rig| {
+        let (_mock, _bmc) = (Mock::start(&rig).await, pyghmi(&rig, "17").await);
+        let status = Arc::new(Mutex::new(0));
+        let shared = status.clone();
+        relay(move |from_bmc, packet| {
+            let mut packet = packet.to_vec();
+            if from_bmc && packet[4..6] == [6, RAKP_2] {
+                packet[16..].fill(0);
+                packet[17] = *shared.lock().unwrap();
+            }
+            vec![packet]
+        })
+        .await;
+        for (refusal, cause) in [(0x0d, "has locked it"), (0x09, "check that it is enabled"), (0x0a, "privilege")] {
+            *status.lock().unwrap() = refusal;
+            rig.forget();
+            assert_fails(rig.check(&Kind::Ipmi.level(RELAY)).await, cause, false);
+        }
     });
 }

@@ -10,6 +10,7 @@ use tokio::net::{TcpListener, UdpSocket};
 use crate::{
     mock::{Behaviour, Kind, Mock, PORT, Phase},
     rig::{CANARY, Rig, UUID, assert_fails, assert_no_canary, isolated, until},
+    servers::{STRIP, snmpd},
 };
 
 const SHORT: Duration = Duration::from_secs(1);
@@ -30,6 +31,11 @@ suite! {
     aws: Aws, &[];
     azure: Azure, &[];
     gce: Gce, &[];
+    hetzner: Hetzner, &[];
+    proxmox: Proxmox, &[];
+    vsphere: Vsphere, &[];
+    libvirt: Libvirt, &[];
+    snmp: Snmp, &["snmpd"];
 }
 
 struct Suite {
@@ -42,7 +48,12 @@ struct Suite {
 async fn run(kind: Kind, mut rig: Rig) {
     let mock = Mock::start(&rig).await;
     mock.credentials(&rig, kind, true);
-    let _bmc = if kind == Kind::Ipmi { Some(pyghmi(&rig, "3").await) } else { None };
+    let _front = match kind {
+        Kind::Ipmi => Some(pyghmi(&rig, "3").await),
+        Kind::Snmp => Some(snmpd(&rig, PORT, STRIP).await),
+        _ => None,
+    };
+    rig.expected.serial = (kind == Kind::Hetzner).then(|| "4710".into());
     rig.expected.instance_id = Some(if kind == Kind::Aws { "i-0abc" } else { "4710" }.into());
     let mut suite = Suite { kind, rig, mock, level: kind.level(PORT) };
     suite.switches_and_reads_back().await;
@@ -53,7 +64,10 @@ async fn run(kind: Kind, mut rig: Rig) {
     suite.asleep_or_missing().await;
     suite.unreachable().await;
     suite.too_late().await;
-    suite.wrong_password().await;
+    // libvirt has no password. Its certificates and keys are tried against the real daemon.
+    if kind != Kind::Libvirt {
+        suite.wrong_password().await;
+    }
     suite.throttled().await;
     suite.garbage_and_endless_replies().await;
     suite.another_machine().await;
@@ -65,9 +79,9 @@ pub async fn pyghmi(rig: &Rig, suite: &str) -> tokio::process::Child {
 }
 
 impl Suite {
-    /// IPMI and fence agents know only on and off.
+    /// IPMI, APC's outlets and fence agents know only on and off.
     fn has_more_states(&self) -> bool {
-        !matches!(self.kind, Kind::Ipmi | Kind::Agent)
+        !matches!(self.kind, Kind::Ipmi | Kind::Agent | Kind::Snmp)
     }
 
     async fn switches_and_reads_back(&self) {
@@ -155,7 +169,10 @@ impl Suite {
         self.mock.reset(Phase::Off, Behaviour::Leaks);
         let cause = self.rig.read(&self.level).await.unwrap_err().cause;
         // Every JSON Web Token starts with `eyJ`.
-        assert!(!cause.contains("eyJ") && (cause.contains('*') || self.kind == Kind::Ipmi), "{cause}");
+        assert!(
+            !cause.contains("eyJ") && (cause.contains('*') || matches!(self.kind, Kind::Ipmi | Kind::Snmp)),
+            "{cause}"
+        );
         // That was a refused login too, which holds the password back until its file is written.
         self.rig.write("password", CANARY);
     }
@@ -165,8 +182,8 @@ impl Suite {
         self.rig.switch(&self.level, Switch::Off).await.unwrap();
         let machine = self.mock.machine();
         assert!(machine.phase == Phase::Off && machine.throttled.iter().all(Option::is_some));
-        // IPMI and fence agents have no Retry-After.
-        assert!(!machine.pestered || !self.has_more_states());
+        // Only HTTP has Retry-After.
+        assert!(!machine.pestered || matches!(self.kind, Kind::Ipmi | Kind::Agent | Kind::Snmp | Kind::Libvirt));
     }
 
     async fn garbage_and_endless_replies(&mut self) {
@@ -185,12 +202,13 @@ impl Suite {
 
     async fn another_machine(&mut self) {
         let belonging = self.rig.read(&self.level).await.unwrap().belonging;
-        if self.kind == Kind::Agent {
+        if matches!(self.kind, Kind::Agent | Kind::Snmp) {
             return assert_eq!(belonging, Belonging::Unknown);
         }
         assert_eq!(belonging, Belonging::Matches);
         let instance_id = self.rig.expected.instance_id.take().map(|id| id + "1");
-        self.rig.expected = Identity { uuid: Some(UUID.replace("00", "01")), serial: None, instance_id };
+        let serial = self.rig.expected.serial.take().map(|serial| serial + "1");
+        self.rig.expected = Identity { uuid: Some(UUID.replace("00", "01")), serial, instance_id };
         assert!(matches!(self.rig.read(&self.level).await.unwrap().belonging, Belonging::Mismatch(_)));
         for phase in [Phase::On, Phase::Off] {
             self.mock.reset(phase, Behaviour::Normal);

@@ -93,6 +93,22 @@ pub struct Gce {
     pub timeout: Option<Duration>,
 }
 
+/// A server in Hetzner Cloud.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Hetzner {
+    /// An API token of the server's project, which may read and write.
+    pub token_file: SecretName,
+    /// The server's id. Taken from the Node's providerID unless given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<CloudName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<Url>,
+    #[serde(default, with = "duration::option", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub timeout: Option<Duration>,
+}
+
 /// Fills a setting from the providerID, or fails if the two disagree. Azure varies the case of its names.
 fn take(setting: &mut Option<CloudName>, found: &str) -> Option<()> {
     let found = CloudName(cloud_name(found).ok().filter(|name| !name.contains('{'))?);
@@ -175,5 +191,24 @@ impl Gce {
         take(&mut self.project, project)?;
         take(&mut self.zone, zone)?;
         take(&mut self.instance, instance)
+    }
+}
+
+impl Hetzner {
+    pub(super) fn check(&self) -> Result<(), String> {
+        if self.server.is_some() && self.id().is_none() {
+            return Err("server is a server's id, such as 4711, and not its name".to_owned());
+        }
+        check_urls(&[&self.endpoint])
+    }
+
+    pub fn id(&self) -> Option<u64> {
+        self.server.as_deref().filter(|id| !id.starts_with('0'))?.parse().ok()
+    }
+
+    /// `hcloud://ID`. A dedicated server has `hrobot://ID` or `hcloud://bm-ID`, and is not in this API.
+    pub(super) fn adopt(&mut self, provider_id: &str) -> Option<()> {
+        self.server = Some(CloudName(provider_id.strip_prefix("hcloud://")?.to_owned()));
+        self.id().map(drop)
     }
 }

@@ -4,7 +4,7 @@
 //! identity changes whenever the level could mean another machine, it leaves out credentials and timeouts, and the way
 //! it is spelt here must never change.
 
-use super::{Agent, Azure, CloudName, Device, Level, Redfish, Url};
+use super::{Agent, Azure, CloudName, Device, Level, Redfish, Snmp, Url};
 
 /// It is compared and stored. People are shown the [`Level`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +40,16 @@ impl Device {
                 None => instance("azure", &[subscription_id, resource_group, vm], endpoint),
             },
             Self::Gce(gce) => instance("gce", &[&gce.project, &gce.zone, &gce.instance], &gce.endpoint),
+            Self::Hetzner(hetzner) => instance("hetzner", &[&hetzner.server], &hetzner.endpoint),
+            Self::Proxmox(proxmox) => format!("proxmox {} {}", proxmox.url, proxmox.vm),
+            Self::Vsphere(vsphere) => format!("vsphere {} {}", vsphere.url, vsphere.vm.as_deref().unwrap_or("*")),
+            Self::Libvirt(libvirt) => format!("libvirt {} {}", libvirt.uri, libvirt.vm),
+            Self::Snmp(Snmp { address, model: Some(model), outlet: Some(outlet), .. }) => {
+                format!("snmp {address} {} {}", model.name(), model.index(outlet))
+            }
+            Self::Snmp(Snmp { address, custom, .. }) => {
+                format!("snmp {address} {}", custom.as_ref().map_or("*", |custom| &custom.state_oid))
+            }
         }
     }
 }

@@ -75,18 +75,29 @@ pub struct Redfish {
     pub timeout: Option<Duration>,
 }
 
+/// For every device that is reached over HTTPS with a certificate of its own.
+pub(super) fn check_trust(
+    url: &Url,
+    ca_file: &Option<SecretName>,
+    fingerprint: &Option<Fingerprint>,
+    insecure_skip_verify: bool,
+) -> Result<(), String> {
+    let trusts = u8::from(ca_file.is_some()) + u8::from(fingerprint.is_some());
+    if trusts + u8::from(insecure_skip_verify) > 1 {
+        return Err("give only one of caFile, fingerprint and insecureSkipVerify".to_owned());
+    }
+    if trusts > 0 && url.starts_with("http://") {
+        return Err("caFile and fingerprint need an https:// url".to_owned());
+    }
+    if url.is_exposed() && !insecure_skip_verify {
+        return Err("http:// sends the password in the clear: use https://, or set insecureSkipVerify".to_owned());
+    }
+    Ok(())
+}
+
 impl Redfish {
     pub(super) fn check(&self) -> Result<(), String> {
-        let trusts = u8::from(self.ca_file.is_some()) + u8::from(self.fingerprint.is_some());
-        if trusts + u8::from(self.insecure_skip_verify) > 1 {
-            return Err("give only one of caFile, fingerprint and insecureSkipVerify".to_owned());
-        }
-        if trusts > 0 && self.url.starts_with("http://") {
-            return Err("caFile and fingerprint need an https:// url".to_owned());
-        }
-        if self.url.is_exposed() && !self.insecure_skip_verify {
-            return Err("http:// sends the password in the clear: use https://, or set insecureSkipVerify".to_owned());
-        }
+        check_trust(&self.url, &self.ca_file, &self.fingerprint, self.insecure_skip_verify)?;
         if self.username.contains(':') {
             return Err("a Redfish username cannot hold ':'".to_owned());
         }

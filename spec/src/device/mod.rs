@@ -1,8 +1,11 @@
 //! The power devices that a spec can name. A [`Level`] is one item of a node's `fence:` list.
 
 mod cloud;
+mod hypervisor;
 mod identity;
+mod libvirt_uri;
 mod local;
+mod snmp;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -13,10 +16,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    cloud::{Aws, Azure, Gce, ReplaceBy},
+    cloud::{Aws, Azure, Gce, Hetzner, ReplaceBy},
+    hypervisor::{Host, Libvirt, Proxmox, Vsphere},
     identity::LevelId,
+    libvirt_uri::{Route, UriParts},
     local::{Agent, Ipmi, Privilege, Redfish},
-    text::{Address, AgentName, CloudName, Fingerprint, Line, OptionName, SecretName, Url, is_one_line, why_forbidden},
+    snmp::{AuthProtocol, CustomOids, PrivacyProtocol, Snmp, SnmpModel},
+    text::{
+        Address, AgentName, CloudName, Fingerprint, LibvirtUri, Line, Oid, OptionName, Outlet, SecretName, SnmpAddress,
+        Url, is_one_line, why_forbidden,
+    },
 };
 use super::duration;
 use crate::Name;
@@ -41,6 +50,11 @@ pub enum Device {
     Aws(Aws),
     Azure(Azure),
     Gce(Gce),
+    Hetzner(Hetzner),
+    Proxmox(Proxmox),
+    Vsphere(Vsphere),
+    Libvirt(Libvirt),
+    Snmp(Snmp),
 }
 
 /// One kind of device, or `all` of several.
@@ -60,6 +74,16 @@ struct Written {
     azure: Option<Azure>,
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     gce: Option<Gce>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hetzner: Option<Hetzner>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proxmox: Option<Proxmox>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vsphere: Option<Vsphere>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    libvirt: Option<Libvirt>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snmp: Option<Snmp>,
     /// Devices that must be off together, such as the outlets of two power supplies.
     #[serde(skip_serializing_if = "Option::is_none")]
     all: Option<Vec<Device>>,
@@ -78,7 +102,8 @@ impl TryFrom<Written> for Level {
     type Error = String;
 
     fn try_from(written: Written) -> Result<Self, String> {
-        let Written { ipmi, redfish, agent, aws, azure, gce, all, timeout } = written;
+        let Written { ipmi, redfish, agent, aws, azure, gce, hetzner, proxmox, vsphere, libvirt, snmp, all, timeout } =
+            written;
         let single = [
             ipmi.map(Device::Ipmi),
             redfish.map(Device::Redfish),
@@ -86,11 +111,16 @@ impl TryFrom<Written> for Level {
             aws.map(Device::Aws),
             azure.map(Device::Azure),
             gce.map(Device::Gce),
+            hetzner.map(Device::Hetzner),
+            proxmox.map(Device::Proxmox),
+            vsphere.map(Device::Vsphere),
+            libvirt.map(Device::Libvirt),
+            snmp.map(Device::Snmp),
         ];
         let mut given = single.into_iter().flatten().map(|device| vec![device]).chain(all);
         let (Some(devices), None) = (given.next(), given.next()) else {
-            return Err("a level is exactly one of ipmi, redfish, agent, aws, azure, gce and all: start each with \
-                        its own '-'"
+            return Err("a level is exactly one of ipmi, redfish, agent, aws, azure, gce, hetzner, proxmox, vsphere, \
+                        libvirt, snmp and all: start each with its own '-'"
                 .to_owned());
         };
         if !(1..=MAX_DEVICES).contains(&devices.len()) {
@@ -121,8 +151,19 @@ impl From<Level> for Written {
             Ok([Device::Aws(aws)]) => Self { aws: Some(aws), ..base },
             Ok([Device::Azure(azure)]) => Self { azure: Some(azure), ..base },
             Ok([Device::Gce(gce)]) => Self { gce: Some(gce), ..base },
+            Ok([Device::Hetzner(hetzner)]) => Self { hetzner: Some(hetzner), ..base },
+            Ok([Device::Proxmox(proxmox)]) => Self { proxmox: Some(proxmox), ..base },
+            Ok([Device::Vsphere(vsphere)]) => Self { vsphere: Some(vsphere), ..base },
+            Ok([Device::Libvirt(libvirt)]) => Self { libvirt: Some(libvirt), ..base },
+            Ok([Device::Snmp(snmp)]) => Self { snmp: Some(snmp), ..base },
             Err(devices) => Self { all: Some(devices), ..base },
         }
+    }
+}
+
+impl From<Device> for Level {
+    fn from(device: Device) -> Self {
+        Self { devices: vec![device], timeout: None }
     }
 }
 
@@ -134,7 +175,9 @@ impl Level {
 
     /// Whether `afterFence: replace` means anything to this level.
     pub fn can_replace(&self) -> bool {
-        self.devices.iter().all(|device| matches!(device, Device::Aws(_) | Device::Azure(_) | Device::Gce(_)))
+        self.devices
+            .iter()
+            .all(|device| matches!(device, Device::Aws(_) | Device::Azure(_) | Device::Gce(_) | Device::Hetzner(_)))
     }
 
     /// How long one attempt to switch this level may take, reading it back included.
@@ -163,6 +206,8 @@ impl Level {
                 Device::Aws(aws) if aws.instance_id.is_none() => aws.adopt(provider_id?)?,
                 Device::Azure(azure) if azure.vm.is_none() => azure.adopt(provider_id?)?,
                 Device::Gce(gce) if gce.instance.is_none() => gce.adopt(provider_id?)?,
+                Device::Hetzner(hetzner) if hetzner.server.is_none() => hetzner.adopt(provider_id?)?,
+                Device::Vsphere(vsphere) if vsphere.vm.is_none() => vsphere.adopt(provider_id?)?,
                 _ => {}
             }
         }
@@ -191,7 +236,19 @@ impl Device {
             Self::Aws(Aws { instance_id: None, .. })
                 | Self::Azure(Azure { vm: None, .. })
                 | Self::Gce(Gce { instance: None, .. })
+                | Self::Hetzner(Hetzner { server: None, .. })
+                | Self::Vsphere(Vsphere { vm: None, .. })
         )
+    }
+
+    /// The hosts of its hypervisor whose BMCs are known.
+    pub fn hosts(&self) -> &[Host] {
+        match self {
+            Self::Proxmox(Proxmox { hosts, .. })
+            | Self::Vsphere(Vsphere { hosts, .. })
+            | Self::Libvirt(Libvirt { hosts, .. }) => hosts,
+            _ => &[],
+        }
     }
 
     fn timeout(&self) -> Duration {
@@ -202,6 +259,10 @@ impl Device {
             Self::Aws(Aws { timeout, .. }) | Self::Azure(Azure { timeout, .. }) | Self::Gce(Gce { timeout, .. }) => {
                 (*timeout, 300)
             }
+            Self::Hetzner(hetzner) => (hetzner.timeout, 120),
+            Self::Proxmox(proxmox) => (proxmox.timeout, 90),
+            Self::Vsphere(Vsphere { timeout, .. }) | Self::Libvirt(Libvirt { timeout, .. }) => (*timeout, 60),
+            Self::Snmp(snmp) => (snmp.timeout, 30),
         };
         given.unwrap_or(Duration::from_secs(default))
     }
@@ -214,6 +275,11 @@ impl Device {
             Self::Aws(aws) => aws.check(),
             Self::Azure(azure) => azure.check(),
             Self::Gce(gce) => gce.check(),
+            Self::Hetzner(hetzner) => hetzner.check(),
+            Self::Proxmox(proxmox) => proxmox.check(),
+            Self::Vsphere(vsphere) => vsphere.check(),
+            Self::Libvirt(libvirt) => libvirt.check(),
+            Self::Snmp(snmp) => snmp.check(),
         }
     }
 
@@ -239,6 +305,16 @@ impl Device {
                 fill!(azure: ; tenant_id, client_id, client_secret_file, authority_host);
             }
             Self::Gce(gce) => fill!(gce: ; project, zone, instance, credentials_file, endpoint),
+            Self::Hetzner(hetzner) => fill!(hetzner: token_file; endpoint),
+            Self::Proxmox(proxmox) => {
+                fill!(proxmox: url, token_id, token_file, vm; ca_file);
+                text::fill(node, proxmox.other_urls.iter_mut().map(|url| Some(&mut url.0)));
+            }
+            Self::Vsphere(vsphere) => fill!(vsphere: url, username, password_file; vm, ca_file),
+            Self::Libvirt(libvirt) => fill!(libvirt: uri, vm; ca_file, certificate_file, key_file, known_hosts_file),
+            Self::Snmp(snmp) => {
+                fill!(snmp: address; community_file, username, auth_password_file, privacy_password_file);
+            }
         }
     }
 }

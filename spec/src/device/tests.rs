@@ -29,6 +29,14 @@ fn option_values_stay_as_typed() {
 }
 
 #[test]
+fn an_outlet_has_one_identity_however_it_is_spelt() {
+    for (outlet, index) in [("10", "1.10"), ("010", "1.10"), ("1.10", "1.10"), ("2.1", "2.1")] {
+        let yaml = format!("snmp: {{address: pdu, model: raritan, outlet: {outlet}, communityFile: c}}");
+        assert_eq!(resolved(yaml.as_str(), None).unwrap(), format!("snmp pdu:161 raritan {index}"));
+    }
+}
+
+#[test]
 fn a_level_takes_its_own_timeout_or_its_slowest_device() {
     let all = "all:\n- agent: {name: fence_a, timeout: 90s}\n- agent: {name: fence_b}\n";
     assert_eq!(level(all).timeout(), Duration::from_secs(90));
@@ -39,6 +47,7 @@ fn a_level_takes_its_own_timeout_or_its_slowest_device() {
 
 #[test]
 fn instances_come_from_provider_ids() {
+    let vsphere = "vsphere: {url: 'https://vc', username: u, passwordFile: p}";
     let azure = "azure:///subscriptions/s/resourceGroups/g/providers/Microsoft.Compute";
     for (yaml, provider_id, key) in [
         ("aws: {}", "aws:///eu-west-1a/i-0abc", Some("aws eu-west-1/i-0abc")),
@@ -49,6 +58,14 @@ fn instances_come_from_provider_ids() {
         ("aws: {}", "gce://p/z/n", None),
         ("gce: {}", "gce://p/z/n", Some("gce p/z/n")),
         ("gce: {}", "gce://p/../n", None),
+        ("hetzner: {tokenFile: t}", "hcloud://4711", Some("hetzner 4711")),
+        ("hetzner: {tokenFile: t}", "hcloud://bm-4711", None),
+        (
+            vsphere,
+            "vsphere://4210AB00-0000-4000-8000-00000000000F",
+            Some("vsphere https://vc 4210ab00-0000-4000-8000-00000000000f"),
+        ),
+        (vsphere, "vsphere://w1", None),
         ("azure: {}", &format!("{azure}/virtualMachines/vm"), Some("azure s/g/vm")),
         ("azure: {}", &format!("{azure}/virtualMachineScaleSets/set/virtualMachines/3"), Some("azure s/g/set/3")),
         ("azure: {scaleSet: set}", &format!("{azure}/virtualMachines/3"), None),
@@ -79,6 +96,23 @@ fn wrong_levels_are_refused_with_their_line() {
         ("agent: {name: fence_x, options: {password: p}}", "secretOptions"),
         ("all: [{agent: {name: fence_x}}, {agent: {name: fence_x}}]", "twice"),
         ("agent: {name: fence_x, options: {a-b: 1, a_b: 2}}", "repeated"),
+        ("proxmox: {url: 'https://a', tokenId: 'a@pve!b=secret', tokenFile: t, vm: 1}", "USER@REALM!NAME"),
+        ("proxmox: {url: 'https://a', otherUrls: ['http://b'], tokenId: a@pve!b, tokenFile: t, vm: 1}", "in the clear"),
+        ("libvirt: {uri: 'qemu+tcp://kvm/system', vm: a}", "forge a proof"),
+        ("libvirt: {uri: 'qemu+ssh://-oProxyCommand/system', vm: a}", "not a libvirt URI"),
+        ("libvirt: {uri: 'qemu+ssh://kvm/system;reboot', vm: a}", "not a libvirt URI"),
+        ("libvirt: {uri: 'qemu+ssh://kvm/system?command=sh', vm: a}", "no parameter"),
+        ("libvirt: {uri: 'qemu://kvm/system', vm: a}", "TLS takes"),
+        ("libvirt: {uri: 'qemu:///system', vm: a, hosts: [{}]}", "exactly one of ipmi and redfish"),
+        (
+            "libvirt: {uri: 'qemu:///system', vm: a, hosts: [ipmi: {address: '{node}', username: a, passwordFile: p}]}",
+            "no place in hosts",
+        ),
+        ("snmp: {address: a, model: apc, outlet: 1.2, communityFile: c}", "one number"),
+        ("snmp: {address: a, model: apc, outlet: A1, communityFile: c}", "not an outlet"),
+        ("snmp: {address: a, model: apc, communityFile: c}", "model and outlet"),
+        ("snmp: {address: a, model: apc, outlet: 1, username: u}", "authPasswordFile"),
+        ("snmp: {address: a, communityFile: c, custom: {stateOid: 1.3.6, onState: 1, offState: 1}}", "same value"),
         ("all: []", "from 1 to 8"),
         ("{aws: {}, gce: {}}", "exactly one"),
         ("aws: {instanceId: i-1}", "needs a region"),

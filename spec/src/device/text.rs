@@ -1,6 +1,10 @@
 //! The strings in a device's settings, each checked as it is read so that an error carries its line.
 
-use std::{fmt, net::Ipv6Addr, ops::Deref};
+use std::{
+    fmt,
+    net::{Ipv4Addr, Ipv6Addr},
+    ops::{Deref, RangeInclusive},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -71,7 +75,15 @@ text! {
     /// The name of a file inside the coordinators' `--secrets-dir`.
     SecretName: secret_name;
     /// `HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given.
-    Address: address;
+    Address: |text| address(text, 623);
+    /// `HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 161 unless given.
+    SnmpAddress: |text| address(text, 161);
+    /// An outlet's number, or `UNIT.NUMBER` in a chain or stack.
+    Outlet: |text| numbers(text, 1..=2).ok_or_else(|| format!("{text:?} is not an outlet: write 3, or 2.3 in a chain"));
+    /// An SNMP object identifier, in numbers.
+    Oid: oid;
+    /// Such as `qemu:///system`, `qemu+tls://HOST/system` or `qemu+ssh://USER@HOST/system`.
+    LibvirtUri: |text| Ok(super::libvirt_uri::parse(text).map(|_| text.to_owned())?);
     /// An `https://` or `http://` URL.
     Url: url;
     /// The SHA-256 of a certificate, in hexadecimal.
@@ -91,7 +103,7 @@ pub(super) fn fill<'a>(node: &Name, texts: impl IntoIterator<Item = Option<&'a m
     }
 }
 
-fn made_of(text: &str, others: &str) -> bool {
+pub(super) fn made_of(text: &str, others: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
 }
 
@@ -102,7 +114,7 @@ fn secret_name(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
-fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
+pub(super) fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
     let (host, port) = match text.rsplit_once(':') {
         Some((host, port)) if !text.ends_with(']') => (host, Some(port.parse().ok().filter(|port| *port != 0)?)),
         _ => (text, None),
@@ -113,14 +125,30 @@ fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
     }
 }
 
-fn address(text: &str) -> Result<String, String> {
+fn address(text: &str, usual_port: u16) -> Result<String, String> {
     if let Ok(ip) = text.parse::<Ipv6Addr>() {
-        return Ok(format!("[{ip}]:623"));
+        return Ok(format!("[{ip}]:{usual_port}"));
     }
     match host_and_port(text) {
-        Some((host, port)) => Ok(format!("{host}:{}", port.unwrap_or(623))),
+        Some((host, port)) => Ok(format!("{host}:{}", port.unwrap_or(usual_port))),
         None => Err("this is not an address: write HOST, HOST:PORT or \"[IPV6]:PORT\"".to_owned()),
     }
+}
+
+/// Dotted numbers, each spelt one way, so that outlets `010` and `10` are seen to be the same.
+fn numbers(text: &str, count: RangeInclusive<usize>) -> Option<String> {
+    let number = |part: &str| part.parse::<u32>().ok().map(|number| number.to_string());
+    let parts = text.split('.').map(number).collect::<Option<Vec<_>>>()?;
+    count.contains(&parts.len()).then(|| parts.join("."))
+}
+
+fn oid(text: &str) -> Result<String, String> {
+    let oid = numbers(text.strip_prefix('.').unwrap_or(text), 3..=128).filter(|oid| oid.starts_with("1."));
+    oid.ok_or_else(|| format!("{text:?} is not an OID: write its numbers, such as 1.3.6.1.4.1.318.1.1.4.4.2.1.3.1"))
+}
+
+pub(super) fn is_loopback(host: &str) -> bool {
+    matches!(host, "localhost" | "[::1]") || host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_loopback())
 }
 
 // The errors do not repeat the text, which may hold a password.
@@ -141,9 +169,7 @@ impl Url {
     /// Whether credentials sent here could be read on a network.
     pub(super) fn is_exposed(&self) -> bool {
         let Some(rest) = self.strip_prefix("http://") else { return false };
-        !host_and_port(rest.split('/').next().unwrap_or(rest)).is_some_and(|(host, _)| {
-            matches!(&*host, "localhost" | "[::1]") || host.parse().is_ok_and(|ip: std::net::Ipv4Addr| ip.is_loopback())
-        })
+        !host_and_port(rest.split('/').next().unwrap_or(rest)).is_some_and(|(host, _)| is_loopback(&host))
     }
 }
 

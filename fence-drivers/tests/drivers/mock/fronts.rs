@@ -14,7 +14,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use picket_core::power::Switch;
 use serde_json::{Value, json};
 
-use super::{Answer, Machine, Mock, Phase, RETRY_AFTER, issuers, overlay, redfish};
+use super::{Answer, Machine, Mock, Phase, RETRY_AFTER, hypervisors, issuers, overlay, redfish};
 use crate::rig::CANARY;
 
 pub struct Call<'a> {
@@ -75,6 +75,9 @@ pub async fn serve(State(mock): State<Mock>, method: Method, uri: Uri, headers: 
         "" => ec2(machine, &call),
         "subscriptions" => azure(machine, &call),
         "compute" => gce(machine, &call, &mock.google_key.lock().unwrap()),
+        "api2" => hypervisors::proxmox(machine, &call),
+        "sdk" => hypervisors::vsphere(machine, &call),
+        "v1" => hypervisors::hetzner(machine, &call),
         _ => issuers::serve(&call),
     };
     answer.unwrap_or_else(|| reply(400, json_error("BadRequest", &line)))
@@ -154,6 +157,12 @@ fn ec2(machine: &mut Machine, call: &Call) -> Option<Response> {
 }
 
 fn azure(machine: &mut Machine, call: &Call) -> Option<Response> {
+    const OPERATION: &str = "/subscriptions/s/providers/Microsoft.Compute/locations/l/operations/1?p=2";
+    if call.line == format!("GET {OPERATION}") {
+        let error = json!({"code": "OperationNotAllowed", "message": machine.quirks["laterError"]});
+        let status = if error["message"].is_null() { "InProgress" } else { "Failed" };
+        return Some(reply(200, json!({"status": status, "error": error})));
+    }
     let (method, rest) = call.line.split_once(" /subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/")?;
     let rest = rest
         .strip_prefix("virtualMachines/vm")
@@ -175,7 +184,10 @@ fn azure(machine: &mut Machine, call: &Call) -> Option<Response> {
             statuses.extend((phase == Phase::Asleep).then(|| json!({"code": "HibernationState/Hibernated"})));
             reply(200, json!({"properties": {"vmId": machine.uuid(), "instanceView": {"statuses": statuses}}}))
         }
-        Answer::Accepted => reply(202, ""),
+        Answer::Accepted => {
+            ([("azure-asyncoperation", format!("https://elsewhere.invalid{OPERATION}"))], reply(202, ""))
+                .into_response()
+        }
         answer => other(answer, call, [(429, "OperationNotAllowed"), (404, "ResourceNotFound")], json_error),
     })
 }

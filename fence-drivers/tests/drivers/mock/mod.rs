@@ -1,6 +1,7 @@
 //! One simulated machine that can be made to misbehave, behind every kind of device.
 
 mod fronts;
+mod hypervisors;
 mod issuers;
 mod redfish;
 mod tls;
@@ -20,6 +21,7 @@ use crate::rig::{CANARY, Rig, UUID, level};
 
 /// For HTTP, and for IPMI over UDP. The next one up is for HTTPS.
 pub const PORT: u16 = 8000;
+const LIBVIRT_PORT: u16 = PORT + 4;
 pub const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -140,6 +142,11 @@ pub enum Kind {
     Aws,
     Azure,
     Gce,
+    Hetzner,
+    Proxmox,
+    Vsphere,
+    Libvirt,
+    Snmp,
 }
 
 impl Kind {
@@ -169,13 +176,24 @@ impl Kind {
             Self::Gce => {
                 json!({"project": "p", "zone": "z", "instance": "vm", "credentialsFile": "gce", "endpoint": url})
             }
+            Self::Hetzner => json!({"server": "4710", "tokenFile": "password", "endpoint": url}),
+            Self::Proxmox => json!({"url": url, "tokenId": "picket@pve!fence", "tokenFile": "password", "vm": "101"}),
+            Self::Vsphere => json!({"url": url, "username": "admin", "passwordFile": "password", "vm": "w1"}),
+            Self::Libvirt => {
+                let port = if port == PORT { LIBVIRT_PORT } else { port };
+                json!({"uri": format!("qemu+tcp://127.0.0.1:{port}/system"), "vm": "w1"})
+            }
+            Self::Snmp => json!({
+                "address": format!("127.0.0.1:{port}"), "model": "apc", "outlet": "1",
+                "username": "picket", "authPasswordFile": "password", "privacyPasswordFile": "password",
+            }),
         };
         overlay(&mut device, &changes);
         level(json!({format!("{self:?}").to_lowercase(): device}))
     }
 }
 
-fn overlay(json: &mut Value, changes: &Value) {
+pub fn overlay(json: &mut Value, changes: &Value) {
     for (key, value) in changes.as_object().into_iter().flatten() {
         json[key] = value.clone();
     }
@@ -195,6 +213,7 @@ impl Mock {
         let app = axum::Router::new().fallback(fronts::serve).with_state(mock.clone());
         tokio::spawn(axum::serve(TcpListener::bind(("127.0.0.1", PORT)).await.unwrap(), app.clone()).into_future());
         tokio::spawn(axum::serve(tls::Listener::bind(rig, PORT + 1).await, app).into_future());
+        tokio::spawn(hypervisors::libvirt(TcpListener::bind(("127.0.0.1", LIBVIRT_PORT)).await.unwrap(), mock.clone()));
         rig.write("fence_mock", include_str!("fence_mock"));
         rig.write("bmc.py", include_str!("bmc.py"));
         mock.credentials(rig, Kind::Aws, true);
