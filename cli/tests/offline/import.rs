@@ -146,10 +146,26 @@ fn clouds_become_native_and_other_agents_stay() {
 }
 
 #[test]
-fn an_agent_that_apply_would_refuse_is_named() {
-    let body = "{agent: fence_pve, sharedparameters: {--ip: h}, nodeparameters: {--plug: {w1: 101}}}";
-    let (_, notes) = import(&Desk::new(), &template("t", body));
-    assert_named(&notes, &["will refuse fence_pve", "hibernated"]);
+fn nothing_is_printed_that_apply_would_refuse() {
+    let desk = Desk::new();
+    for (keys, cause) in [
+        ("agent: fence_pve", "use the proxmox driver"),
+        ("agent: fence_cisco_ucs, sharedSecretName: ucs", "cannot use fence_cisco_ucs"),
+        ("agent: fence_apc, sharedSecretName: pdu", "the Secret pdu holds"),
+        ("agent: fence_vmware_rest, nodeSecretNames: {w1: vc}", "the Secret vc holds"),
+    ] {
+        let body = format!("{{{keys}, sharedparameters: {{--ip: h}}, nodeparameters: {{--plug: {{w1: 101}}}}}}");
+        desk.feed(IMPORT, &template("t", &body)).refused(cause);
+        assert!(!desk.path("secrets").exists());
+    }
+}
+
+#[test]
+fn vmwares_agents_become_the_vsphere_driver() {
+    let body = "{agent: fence_vmware_rest, sharedparameters: {-a: vc, -l: u, -p: Zq7, -z: '', -n: '{{.NodeName}}'}}";
+    let (spec, _) = import(&Desk::new(), &template("t", body));
+    let vm = json!({"url": "https://vc", "username": "u", "passwordFile": "t-password", "vm": "{node}"});
+    assert_eq!(spec["defaults"]["fence"], json!([{"vsphere": vm}]));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use picket_core::names::Name;
+use picket_fence_drivers::why_agent_is_refused;
 use picket_spec::{AfterFence, Level, device::is_one_line, duration};
 use serde::Serialize;
 use serde_json::json;
@@ -37,7 +38,7 @@ pub fn convert(cluster: Name, resources: &Resources, files: &mut SecretFiles, no
     let mut converted = Converted { cluster, defaults: None, nodes: BTreeMap::new() };
     for template in &resources.templates {
         let agent = template.spec.agent.as_deref().with_context(|| format!("{} names no agent", template.name))?;
-        let mut import = Import { resources, template, agent, files, notes };
+        let mut import = Import { resources, template, agent, files, notes, absent_secret: None };
         import.add_to(&mut converted).with_context(|| template.name.clone())?;
     }
     Ok(converted)
@@ -49,6 +50,8 @@ struct Import<'a> {
     agent: &'a str,
     files: &'a mut SecretFiles,
     notes: &'a mut Notes,
+    /// One that the template names, and whose keys cannot be guessed.
+    absent_secret: Option<String>,
 }
 
 /// Where some parameters come from.
@@ -167,6 +170,8 @@ impl Import<'_> {
         }
         if self.is_bmc() {
             self.complete(&mut parameters, absent);
+        } else if let Some((name, _)) = absent {
+            self.absent_secret = Some(name.clone());
         }
         Ok(parameters)
     }
@@ -237,6 +242,17 @@ impl Import<'_> {
         };
         let (template, agent) = (&self.template.name, self.agent);
         let (kind, mut device) = Builder { template, agent, parameters, files: self.files, notes: self.notes }.build();
+        // `picket apply` would refuse either of these. With its Secret, an agent may still become a driver.
+        let unusable = why_agent_is_refused(agent).filter(|_| kind == "agent");
+        match (&self.absent_secret, unusable) {
+            (Some(name), why)
+                if matches!(kind, "agent" | "vsphere") && (why.is_none() || Family::of(agent).is_some()) =>
+            {
+                bail!("{agent} may need what the Secret {name} holds: add that to the input")
+            }
+            (_, Some(why)) => bail!("Picket cannot use {agent}: {why}"),
+            _ => {}
+        }
         if let Some(timeout) = &self.template.spec.timeout {
             match duration::parse(timeout) {
                 Ok(time) if (1..=3600).contains(&time.as_secs()) => device["timeout"] = json!(duration::format(time)),

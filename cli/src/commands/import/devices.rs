@@ -32,6 +32,7 @@ impl Builder<'_> {
             Family::Aws => ("aws", self.aws()),
             Family::Azure => ("azure", self.azure()),
             Family::Gce => ("gce", self.gce()),
+            Family::Vsphere => ("vsphere", self.vsphere()),
         };
         for (option, parameter) in std::mem::take(&mut self.parameters) {
             let why =
@@ -52,6 +53,7 @@ impl Builder<'_> {
             Family::Aws => (&["region", "plug"], &["filter"]),
             Family::Azure => (&["subscriptionId", "resourceGroup", "plug"], &["cloud", "network_fencing"]),
             Family::Gce => (&["project", "zone", "plug"], &["plugzonemap", "baremetalsolution", "proxyhost"]),
+            Family::Vsphere => (&["ip", "username", "plug"], &["filter"]),
         };
         let value = |option: &str| self.parameters.get(option).and_then(|parameter| parameter.value.as_deref());
         if let Some(option) = needed.iter().find(|option| value(option).is_none_or(str::is_empty)) {
@@ -121,7 +123,8 @@ impl Builder<'_> {
         })
     }
 
-    fn redfish(&mut self) -> Value {
+    /// The keys of every device that is reached over HTTPS with a password.
+    fn https(&mut self) -> Value {
         // These only say what the driver does anyway.
         self.parameters.retain(|option, _| !matches!(&**option, "ssl" | "ssl_secure" | "redfish_uri"));
         let insecure = self.is_set("ssl_insecure");
@@ -132,9 +135,20 @@ impl Builder<'_> {
             "url": format!("https://{}", self.address()),
             "username": self.take("username"),
             "passwordFile": self.file("password"),
-            "system": self.take("systems_uri"),
             "insecureSkipVerify": insecure,
         })
+    }
+
+    fn redfish(&mut self) -> Value {
+        let mut device = self.https();
+        device["system"] = json!(self.take("systems_uri"));
+        device
+    }
+
+    fn vsphere(&mut self) -> Value {
+        let mut device = self.https();
+        device["vm"] = json!(self.take("plug"));
+        device
     }
 
     fn aws(&mut self) -> Value {
@@ -172,9 +186,6 @@ impl Builder<'_> {
     }
 
     fn same_agent(&mut self) -> Value {
-        if let Some(why) = picket_fence_drivers::why_agent_is_refused(self.agent) {
-            self.note(format!("`picket apply` will refuse {}: {why}", self.agent));
-        }
         let (mut options, mut secret_options) = (Map::new(), Map::new());
         for (option, parameter) in self.parameters.clone() {
             if serde_json::from_value::<OptionName>(json!(option)).is_err() {

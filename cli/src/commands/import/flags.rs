@@ -13,6 +13,7 @@ pub enum Family {
     Aws,
     Azure,
     Gce,
+    Vsphere,
 }
 
 impl Family {
@@ -23,6 +24,7 @@ impl Family {
             "aws" => Self::Aws,
             "azure_arm" => Self::Azure,
             "gce" => Self::Gce,
+            "vmware_rest" | "vmware_soap" => Self::Vsphere,
             _ => return None,
         })
     }
