@@ -2,10 +2,12 @@
 
 use std::{
     fs,
-    net::UdpSocket,
+    net::{TcpListener, UdpSocket},
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
 };
+
+use serde_json::json;
 
 use crate::desk::{Desk, tool};
 
@@ -119,4 +121,52 @@ fn an_imported_template_switches_the_same_machine() {
     desk.write("spec.yaml", imported.out);
     assert_eq!(desk.run(&device("off w1 --yes")).ok().out, "off\n");
     assert_eq!(desk.read("power"), "0\n");
+}
+
+#[test]
+fn a_machine_that_answers_after_its_device_reads_off_is_shown_up() {
+    let desk = Desk::new();
+    let Some(bmc) = Bmc::start(&desk) else { return };
+    spec(&desk, &[bmc.level("passwordFile: bmc")]);
+    let machine = TcpListener::bind("127.0.0.1:0").unwrap();
+    let off = device(&format!("off w1 --yes --probe {}", machine.local_addr().unwrap()));
+    desk.run(&off).refused("another supply or a battery");
+
+    desk.write("power", "1\n");
+    let power = desk.path("power");
+    std::thread::spawn(move || {
+        while fs::read_to_string(&power).is_ok_and(|state| state != "0\n") {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        drop(machine);
+    });
+    assert_eq!(desk.run(&off).ok().err, "");
+}
+
+#[test]
+fn discovery_gives_a_node_the_bmc_that_has_its_uuid_and_never_guesses() {
+    const UUID: &str = "00112233-4455-6677-8899-aabbccddeeff";
+    let (desk, elsewhere) = (Desk::new(), Desk::new());
+    let Some((bmc, twin)) = Bmc::start(&desk).zip(Bmc::start(&elsewhere)) else { return };
+    let discover = |ports: &[u16], password: &str, uuids: [&str; 2]| {
+        let node = |(name, uuid)| json!({"metadata": {"name": name}, "status": {"nodeInfo": {"systemUUID": uuid}}});
+        let nodes = json!({"items": [node(("w1", uuids[0])), node(("w2", uuids[1]))]});
+        let places: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
+        let login = format!("--username admin --password-file {password} --secrets-dir secrets");
+        desk.feed(
+            &format!("device discover ipmi {} {login} --nodes - --cluster c", places.join(",")),
+            &nodes.to_string(),
+        )
+    };
+    let other = UUID.replace("00", "01");
+    let found = discover(&[bmc.port], "bmc", [UUID, &other]).ok();
+    assert!(found.err.contains("w2 is left out") && !found.out.contains("w2"), "{}", found.err);
+    assert_eq!(desk.read("power"), "1\n");
+    desk.write("spec.yaml", found.out);
+    assert_eq!(desk.run(&device("off w1 --yes")).ok().out, "off\n");
+
+    discover(&[bmc.port], "bmc", [UUID, UUID]).refused("another node has the same UUID");
+    discover(&[bmc.port, twin.port], "bmc", [UUID, &other]).refused("its UUID is that of");
+    desk.write("secrets/old", "0ld-Zq7");
+    assert!(!discover(&[bmc.port], "old", [UUID, &other]).refused("another password").err.contains("Zq7"));
 }

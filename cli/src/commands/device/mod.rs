@@ -1,5 +1,9 @@
 //! `picket device`.
 
+mod addresses;
+mod discover;
+mod life;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,12 +12,13 @@ use picket_core::{
     power::{Identity, Instance, Power, PowerError, Switch},
 };
 use picket_fence_drivers::{Drivers, Purpose};
-use picket_spec::{Level, Spec};
+use picket_spec::{Device, Level, Spec};
 use tokio::time::Instant;
 
+use self::life::Pulse;
 use crate::{input::SpecFile, ui::Ui};
 
-/// Read or switch a node's power from here, with no cluster, to try out its device
+/// Read or switch a node's power from here, with no cluster, or find out which device is whose
 ///
 /// It prints `on` or `off`, and exits 0 only if it read that state back. This is not a fence: nothing is recorded, and
 /// nothing is released.
@@ -21,9 +26,37 @@ use crate::{input::SpecFile, ui::Ui};
 #[command(after_help = "\
 Examples:
   picket device status worker-1 -f spec.yaml --secrets-dir secrets
-  picket device off worker-1 -f spec.yaml --secrets-dir secrets --agents-dir /usr/sbin --level 2")]
+  picket device off worker-1 -f spec.yaml --secrets-dir secrets --agents-dir /usr/sbin --level 2
+  picket device discover ipmi 192.0.2.10-40 --username picket --password-file bmc --secrets-dir secrets")]
 pub struct Args {
-    action: Action,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Read a node's power
+    #[command(after_help = "Examples:\n  picket device status worker-1 -f spec.yaml --secrets-dir secrets")]
+    Status(NodeArgs),
+    /// Cut a node's power, and read that back
+    #[command(
+        after_help = "Examples:\n  picket device off edge-1 -f spec.yaml --secrets-dir secrets --probe 192.0.2.7"
+    )]
+    Off {
+        #[command(flatten)]
+        args: NodeArgs,
+        /// Fail if the machine still answers here afterwards [default: for an outlet, the node's name, on port 10250 or 22]
+        #[arg(long, env = "PICKET_PROBE", value_name = "HOST[:PORT]")]
+        probe: Option<String>,
+    },
+    /// Switch a node on, and read that back
+    #[command(after_help = "Examples:\n  picket device on worker-1 -f spec.yaml --secrets-dir secrets")]
+    On(NodeArgs),
+    Discover(Box<discover::Args>),
+}
+
+#[derive(clap::Args)]
+struct NodeArgs {
     node: Name,
     #[command(flatten)]
     spec: SpecFile,
@@ -41,7 +74,7 @@ pub struct Args {
     provider_id: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 enum Action {
     Status,
     Off,
@@ -49,16 +82,22 @@ enum Action {
 }
 
 pub fn run(args: Args, ui: &Ui) -> Result<()> {
+    let (action, args, probe) = match args.verb {
+        Verb::Status(args) => (Action::Status, args, None),
+        Verb::Off { args, probe } => (Action::Off, args, probe),
+        Verb::On(args) => (Action::On, args, None),
+        Verb::Discover(args) => return discover::run(*args, ui),
+    };
     let levels = levels(&args, &args.spec.load()?)?;
-    if args.action == Action::Off {
+    if action == Action::Off {
         let keys: Vec<_> = levels.iter().map(|(_, level)| level.to_string()).collect();
         ui.confirm(format_args!("Cut the power of {} through {}?", args.node, keys.join(", or else ")))?;
     }
-    try_levels(args, &levels, ui)
+    try_levels(action, args, probe, &levels, ui)
 }
 
 /// Each with its number.
-fn levels(args: &Args, spec: &Spec) -> Result<Vec<(usize, Level)>> {
+fn levels(args: &NodeArgs, spec: &Spec) -> Result<Vec<(usize, Level)>> {
     let node = &args.node;
     let all = spec.levels(node);
     let count = all.len();
@@ -73,11 +112,28 @@ fn levels(args: &Args, spec: &Spec) -> Result<Vec<(usize, Level)>> {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn try_levels(args: Args, levels: &[(usize, Level)], ui: &Ui) -> Result<()> {
-    let Args { action, node, .. } = args;
+async fn try_levels(
+    action: Action,
+    args: NodeArgs,
+    probe: Option<String>,
+    levels: &[(usize, Level)],
+    ui: &Ui,
+) -> Result<()> {
+    let node = args.node;
     let drivers = Drivers::new(args.secrets_dir, args.agents_dir);
     let mut may_land = false;
     for (number, level) in levels {
+        // Nothing else tells whether an outlet is all that feeds its machine.
+        let has_outlet = level.devices().iter().any(|device| matches!(device, Device::Snmp(_)));
+        let mut pulse = None;
+        if let Some(place) = probe.as_deref().or((has_outlet && action == Action::Off).then_some(node.as_str())) {
+            pulse = Pulse::find(place).await;
+            if pulse.is_none() {
+                ui.warn(format_args!(
+                    "{place} does not answer, so a second supply or a battery would not show: see --probe"
+                ));
+            }
+        }
         let outcome = tokio::select! {
             outcome = attempt(&drivers, level, action) => outcome,
             // Dropping the attempt closes its session, and ends its fence agent.
@@ -85,6 +141,9 @@ async fn try_levels(args: Args, levels: &[(usize, Level)], ui: &Ui) -> Result<()
         };
         match outcome {
             Ok(power) => {
+                if let Some(pulse) = pulse {
+                    pulse.require_stopped().await?;
+                }
                 let json =
                     serde_json::json!({"node": node, "power": power, "level": number, "device": level.to_string()});
                 return ui.show(&json, || power);
