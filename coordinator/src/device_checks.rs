@@ -142,6 +142,7 @@ impl DeviceChecks {
                     Belonging::Mismatch(how) => (Health::Mismatch, Some(reading.power), Some(how)),
                 },
             };
+        self.engine.note_reading(&node, &level, began, power.is_some());
         // An outlet has no identity, but one that is off cannot be what feeds a machine that is running.
         let ran_after = |me: &Coordinator, at| basis.1.and_then(|epoch| me.observer().heard(epoch)?.echo) > Some(at);
         if (health < Health::Unreachable && power == Some(Power::Off) || power == Some(Power::Gone))

@@ -1,10 +1,13 @@
 //! What every coordinator does, leader or not: it applies the log, listens, promises and testifies.
 
+use picket_spec::Level;
+
 use crate::{
     grantor::{Grantor, Revocations},
     message::{Admission, Answer, Heartbeat, Inquiry, Origin, Stamp, Testimony, Verdict},
     names::{CoordinatorId, Name, Nonce},
     observer::Observer,
+    reach::{Ability, Reach, Trial, Trials},
     state::{Node, State},
     stopping::Stopping,
     terms::GrantorId,
@@ -16,6 +19,7 @@ use crate::{
 pub struct Coordinator {
     pub id: CoordinatorId,
     pub build: Build,
+    pub has_kubeconfig: bool,
     /// The caller applies committed entries to this, and replaces it with snapshots.
     pub state: State,
     observer: Observer,
@@ -23,6 +27,7 @@ pub struct Coordinator {
     /// Tells this process's stamps from those of an earlier one.
     run: Nonce,
     stopping: Stopping,
+    pub(crate) trials: Trials,
 }
 
 impl Coordinator {
@@ -31,11 +36,13 @@ impl Coordinator {
         Self {
             id,
             build: Build::this(),
+            has_kubeconfig: false,
             state: State::default(),
             observer: Observer::new(now),
             grantor: Grantor::new(revocations, now),
             run,
             stopping: Stopping::default(),
+            trials: Trials::default(),
         }
     }
 
@@ -55,6 +62,33 @@ impl Coordinator {
     /// Due every [`Observer::period`], and before each step of a leader.
     pub fn tick(&mut self, now: Instant) {
         self.observer.tick(&self.state, now);
+        self.trials.survey(&self.state, &self.observer, self.has_kubeconfig, now);
+    }
+
+    pub fn reach(&self) -> &Reach {
+        &self.trials.reach
+    }
+
+    /// Due after each tick. Each must get an outcome, in bounded time.
+    pub fn take_trials(&mut self) -> Vec<Trial> {
+        std::mem::take(&mut self.trials.due)
+    }
+
+    pub fn tried(&mut self, ability: Ability, began: Instant, worked: bool) {
+        self.trials.tried(ability, began, worked);
+    }
+
+    /// Any other reading of a level counts as a trial too.
+    pub fn read_device(&mut self, name: &Name, level: &Level, began: Instant, answered: bool) {
+        let Some(node) = self.state.nodes.get(name) else { return };
+        if let Some((place, _)) = (0..).zip(&node.settings.fence).find(|(_, listed)| *listed == level) {
+            self.trials.tried(Ability::Use(node.current.epoch, place), began, answered);
+        }
+    }
+
+    /// A call to Kubernetes has failed, so it is tried more often for a while.
+    pub fn doubt_kubernetes(&mut self, now: Instant) {
+        self.trials.want(Ability::Kubernetes, now);
     }
 
     /// `name` is the one in the sender's certificate. No disk, leader or election is on this path.
@@ -117,6 +151,7 @@ impl Coordinator {
             self.grantor.merge(&self.state.revocations());
             self.grantor.tidy(now);
         }
+        inquiry.wants.iter().for_each(|&ability| self.trials.want(ability, now));
         let silence = |&epoch| Some((epoch, self.observer.silence(epoch, now)?));
         Some(Testimony {
             grantor: GrantorId::Coordinator(self.id),
@@ -126,6 +161,7 @@ impl Coordinator {
             contradicted: self.observer.contradicted().collect(),
             build: self.build.clone(),
             stopping: self.stopping.asked(inquiry.may_stop, now),
+            reach: Some(self.reach().clone()),
         })
     }
 

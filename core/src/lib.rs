@@ -18,6 +18,7 @@ pub mod names;
 pub mod observer;
 pub mod power;
 pub mod proof;
+pub mod reach;
 pub mod release;
 pub mod rules;
 pub mod state;

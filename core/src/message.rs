@@ -11,6 +11,7 @@ use crate::{
     grantor::Revocations,
     names::{ClusterId, CoordinatorId, Epoch, Name, Nonce},
     power::Identity,
+    reach::{Ability, Reach},
     terms::{GrantorId, Terms},
     time::{Instant, WallTime},
     version::{Build, Format},
@@ -218,6 +219,8 @@ pub struct Inquiry {
     pub revoke: Vec<Epoch>,
     /// For a coordinator that has said that it is stopping: no lease depends on it any more.
     pub may_stop: bool,
+    /// For a coordinator: what has failed for the leader, and is to be tried.
+    pub wants: Vec<Ability>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -234,6 +237,8 @@ pub struct Testimony {
     pub build: Build,
     /// The grantor is a coordinator that was told to stop.
     pub stopping: bool,
+    /// `None` from a witness, or from a build that does not say.
+    pub reach: Option<Reach>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -245,6 +250,8 @@ pub struct Silence {
     pub counted: Duration,
     /// The age of the newest stamp that it echoed. Unlike a heartbeat's arrival, this shows when it still ran.
     pub since_echo: Option<Duration>,
+    /// The least age of its newest heartbeat. It is more than `plain` if that was held up on its way.
+    pub since_sent: Option<Duration>,
     /// If it went quiet together with other nodes, how much of its grace has passed.
     pub grace_spent: Option<Duration>,
     /// Its last report said that it was stopping.

@@ -41,6 +41,10 @@ pub enum Mutant {
     AbruptStop,
     /// A cloud instance's boot gate is evidence, although its successor has another disk.
     GateOfSuccessor,
+    /// A leader keeps leading, whatever it cannot do.
+    NoHandover,
+    /// A leader with no kubeconfig takes the cluster to have no Kubernetes.
+    OwnKubeconfig,
 }
 
 #[cfg(all(feature = "mutants", debug_assertions))]

@@ -6,6 +6,7 @@ use picket_spec::Timing;
 
 use crate::{
     common_event::{CommonEvents, Trouble},
+    hearing::LastSent,
     message::{Claim, Report, Silence},
     names::{Epoch, Name},
     state::State,
@@ -23,6 +24,7 @@ pub struct Heard {
     ever: bool,
     /// The newest stamp of this process that it echoed: it ran after that.
     pub echo: Option<Instant>,
+    last_sent: Option<LastSent>,
     /// Its newest report, with the agent's own time of sending.
     report: Option<(Instant, Report)>,
     /// When it first said that its boot gate was open, since it last stopped.
@@ -62,7 +64,17 @@ pub struct Observer {
 
 impl Heard {
     fn never(at: Instant, counted_at: Duration) -> Self {
-        Self { at, counted_at, ever: false, echo: None, report: None, gate_open_since: None, proved: None, sweep: 0 }
+        Self {
+            at,
+            counted_at,
+            ever: false,
+            echo: None,
+            last_sent: None,
+            report: None,
+            gate_open_since: None,
+            proved: None,
+            sweep: 0,
+        }
     }
 
     /// The number of its proof, if it has echoed a later time.
@@ -201,6 +213,9 @@ impl Observer {
         (heard.at, heard.counted_at) = (now, counted_at);
         heard.ever = true;
         heard.echo = heard.echo.max(echo);
+        if let Some((sent, _)) = &report {
+            heard.last_sent = Some(LastSent::after(heard.last_sent, *sent, now));
+        }
         if report.as_ref().map(|(sent, _)| sent) >= heard.report.as_ref().map(|(sent, _)| sent) {
             heard.report = report;
         }
@@ -240,6 +255,7 @@ impl Observer {
             plain: now.since(heard.at),
             counted: self.counted.saturating_sub(heard.counted_at),
             since_echo: heard.echo.map(|echo| now.since(echo)),
+            since_sent: heard.last_sent.map(|sent| now.since(sent.at)),
             grace_spent: self.common_events.grace_spent(epoch, now),
             stopping: heard.report().is_some_and(|report| report.stopping),
         })

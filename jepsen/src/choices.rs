@@ -80,6 +80,10 @@ pub enum Nemesis {
     BmcDead,
     /// Make a BMC take a second over each request
     BmcSlow,
+    /// Let nobody dial the leader, which can still dial out, for the whole round
+    DeafLeader,
+    /// Take the leader's route to the BMCs away, for the whole round
+    HubLeader,
     /// Remove a coordinator, wipe it, and add it again
     Membership,
     /// Cut several nodes off, and give them their links back one by one
@@ -94,6 +98,11 @@ impl Nemesis {
     /// Whether it is an ordinary mishap, which has a round to itself and may harm no machine at all.
     pub fn is_mishap(self) -> bool {
         matches!(self, Self::SwitchReboot | Self::PowerDip | Self::Shutdown)
+    }
+
+    /// Whether it keeps the leader from its work and not from leading. It outlasts the round's other faults.
+    pub fn is_handicap(self) -> bool {
+        matches!(self, Self::DeafLeader | Self::HubLeader)
     }
 
     pub fn name(self) -> String {

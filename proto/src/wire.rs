@@ -14,6 +14,8 @@ use tonic::Status;
 
 use crate::v1;
 
+mod reach;
+
 /// The largest heartbeat that a grantor accepts. Real ones are under 2 KiB.
 pub const MAX_HEARTBEAT: usize = 16 << 10;
 /// The largest of the other messages: enough for the epochs of 50,000 nodes.
@@ -177,6 +179,7 @@ impl From<Inquiry> for v1::Inquiry {
             about: numbers(inquiry.about),
             revoke: numbers(inquiry.revoke),
             may_stop: Some(inquiry.may_stop),
+            wants: inquiry.wants.into_iter().map(Into::into).collect(),
         }
     }
 }
@@ -189,6 +192,7 @@ impl From<v1::Inquiry> for Inquiry {
             about: epochs(inquiry.about),
             revoke: epochs(inquiry.revoke),
             may_stop: inquiry.may_stop.unwrap_or(true),
+            wants: inquiry.wants.into_iter().map(Into::into).collect(),
         }
     }
 }
@@ -201,6 +205,7 @@ impl From<Testimony> for v1::Testimony {
             plain: nanos(silence.plain),
             counted: nanos(silence.counted),
             since_echo: silence.since_echo.map(nanos),
+            since_sent: silence.since_sent.map(nanos),
             grace_spent: silence.grace_spent.map(nanos),
             stopping: silence.stopping,
         };
@@ -216,6 +221,7 @@ impl From<Testimony> for v1::Testimony {
             version: testimony.build.version,
             format: testimony.build.format.0,
             stopping: testimony.stopping,
+            reach: testimony.reach.map(Into::into),
         }
     }
 }
@@ -230,6 +236,7 @@ impl TryFrom<v1::Testimony> for Testimony {
                 plain: Duration::from_nanos(heard.plain),
                 counted: Duration::from_nanos(heard.counted),
                 since_echo: heard.since_echo.map(Duration::from_nanos),
+                since_sent: heard.since_sent.map(Duration::from_nanos),
                 grace_spent: heard.grace_spent.map(Duration::from_nanos),
                 stopping: heard.stopping,
             };
@@ -255,13 +262,17 @@ impl TryFrom<v1::Testimony> for Testimony {
             contradicted: testimony.contradicted.into_iter().map(|(epoch, proof)| (Epoch(epoch), proof)).collect(),
             build: Build { version: testimony.version, format: format(testimony.format) },
             stopping: testimony.stopping,
+            reach: testimony.reach.map(Into::into),
         })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use picket_core::message::{Acknowledgement, Claim, Facts, Failing, Member};
+    use picket_core::{
+        message::{Acknowledgement, Claim, Facts, Failing, Member},
+        reach::{Ability, Reach},
+    };
 
     use super::*;
 
@@ -316,7 +327,8 @@ mod tests {
     fn a_testimony_comes_back_whole() {
         let (plain, counted) = (Duration::from_secs(2), Duration::from_secs(1));
         let (since_echo, grace_spent) = (Some(Duration::from_secs(3)), Some(Duration::from_secs(4)));
-        let silence = Silence { ever: true, plain, counted, since_echo, grace_spent, stopping: true };
+        let silence =
+            Silence { ever: true, plain, counted, since_echo, since_sent: Some(plain), grace_spent, stopping: true };
         let testimony = Testimony {
             grantor: GrantorId::Witness("w".parse().unwrap()),
             epoch: Some(Epoch(3)),
@@ -325,6 +337,13 @@ mod tests {
             contradicted: vec![(Epoch(7), 8)],
             build: Build::this(),
             stopping: true,
+            reach: Some(Reach {
+                has_kubeconfig: true,
+                lacks: [Ability::Hear(Epoch(0)), Ability::Use(Epoch(9), 0)].into(),
+                able: [Ability::Kubernetes].into(),
+                calls: [Epoch(10)].into(),
+                claims: ["n".parse().unwrap()].into(),
+            }),
         };
         assert_eq!(Testimony::try_from(v1::Testimony::from(testimony.clone())).unwrap(), testimony);
     }

@@ -16,6 +16,25 @@ pub enum Climate {
     Deceit(Deceit),
     /// One of the things that happen to every site, and that pass. No machine may be harmed.
     BadDay(Mishap),
+    /// The leader is asked what would come of some deaths, and then they happen. The first coordinator may have a
+    /// lasting handicap. No other machine may be harmed.
+    Forecast(Option<Handicap>),
+}
+
+/// What keeps one coordinator from a leader's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handicap {
+    /// It can dial out, and nobody can dial it.
+    Deaf,
+    /// It has no route to the last machine.
+    DeafToOne,
+    NoDevices,
+    NoKubeconfig,
+    NoApi,
+}
+
+impl Handicap {
+    pub const ALL: [Self; 5] = [Self::Deaf, Self::DeafToOne, Self::NoDevices, Self::NoKubeconfig, Self::NoApi];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

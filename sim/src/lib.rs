@@ -10,7 +10,7 @@ mod tally;
 mod world;
 
 pub use self::{
-    climate::{Climate, Deceit, Mishap},
+    climate::{Climate, Deceit, Handicap, Mishap},
     plan::Plan,
     tally::{Promise, Tally, Violation},
     world::{Run, run},

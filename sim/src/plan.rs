@@ -5,7 +5,7 @@ use std::time::Duration;
 use picket_spec::Spec;
 use serde_json::{Map, Value, json};
 
-use crate::{Climate, Deceit, Mishap, dice::Dice};
+use crate::{Climate, Deceit, Handicap, Mishap, dice::Dice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wiring {
@@ -105,11 +105,13 @@ impl Plan {
         use Climate::{Outage, Storm, Upkeep, Victims};
         let deceit = Climate::Deceit(dice.pick(&Deceit::ALL));
         let bad_day = Climate::BadDay(dice.pick(&Mishap::ALL));
-        let calmer = [Outage, Upkeep, deceit, bad_day, bad_day, Victims, Victims, Victims];
+        let forecast = Climate::Forecast(Some(dice.pick(&Handicap::ALL)).filter(|_| dice.percent(50)));
+        let calmer = [Outage, Upkeep, deceit, bad_day, bad_day, forecast, Victims, Victims, Victims];
         let climate = dice.pick(&[&calmer[..], &[Storm; 5]].concat());
         let nodes = dice.pick(match climate {
             Outage => &[3, 3, 4, 5],
             Climate::Deceit(_) => &[4, 5],
+            Climate::Forecast(_) => &[3, 4, 5, 6, 6],
             _ => &[2, 3, 3, 3, 4, 4, 5, 6],
         });
         let storm = climate == Storm;
@@ -117,7 +119,7 @@ impl Plan {
             climate,
             machines: (0..nodes).map(|_| Hardware::draw(dice)).collect(),
             exposed: match climate {
-                Outage | Upkeep | Climate::BadDay(_) => 0,
+                Outage | Upkeep | Climate::BadDay(_) | Climate::Forecast(_) => 0,
                 Victims => 1 + dice.below(nodes / 2),
                 Storm => nodes,
                 Climate::Deceit(_) => 1,
@@ -144,9 +146,26 @@ impl Plan {
         match climate {
             Climate::Deceit(deceit) => plan.set_stage(deceit, dice),
             Climate::BadDay(mishap) => plan.prepare_for(mishap, dice),
+            Climate::Forecast(handicap) => plan.prepare_forecast(handicap, dice),
             _ => {}
         }
         plan
+    }
+
+    pub fn is_handicapped(&self, c: usize, handicap: Handicap) -> bool {
+        c == 0 && self.climate == Climate::Forecast(Some(handicap))
+    }
+
+    /// The dead are to stay dead, and the others' leases to outlast whatever the loss costs them.
+    fn prepare_forecast(&mut self, handicap: Option<Handicap>, dice: &mut Dice) {
+        self.machines.iter_mut().for_each(|machine| machine.replaced = false);
+        (self.upgraded_at, self.shared_hosts) = (Duration::ZERO, handicap.is_none() && dice.percent(30));
+        self.gate_timeout = Duration::from_secs(dice.pick(&[5, 100]));
+        if handicap.is_some() {
+            // A handover takes time, in which a lease proof may overtake the power. Then only a gate is evidence.
+            self.machines.iter_mut().for_each(|machine| machine.gate = true);
+            (self.coordinators, self.kubernetes, self.gate_timeout) = (3, true, Duration::from_secs(100));
+        }
     }
 
     /// Gives the cluster what the mishap needs, and the timings that are meant to ride it out.

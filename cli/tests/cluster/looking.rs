@@ -57,6 +57,23 @@ fn the_doctor_says_that_no_pod_would_be_freed() {
 }
 
 #[test]
+fn the_doctor_says_what_would_come_of_a_death() {
+    let site = Site::start();
+    let _agent = site.agent("");
+    let asked = |names: &str| site.admin(&format!("doctor --what-if {names}"));
+    let alone = asked("n1");
+    assert!(alone.err.contains("would not be released: 1"), "{}", alone.err);
+    let held_by = |ran: crate::desk::Ran| {
+        serde_json::from_str::<Value>(&ran.out).unwrap()["nodes"]["n1"]["devicesAnswer"]["by"].take()
+    };
+    assert_eq!(held_by(alone), "noProof");
+    assert_eq!(held_by(asked("n1 a")), "noQuorum");
+    assert!(asked("n9").err.contains("no node or coordinator is named n9"));
+    let table = site.desk.run("doctor --bundle pki/admin").out;
+    assert!(table.contains("held by noProof") && table.contains("the quorum ends"), "{table}");
+}
+
+#[test]
 fn events_can_be_kept_to_one_node() {
     let site = Site::start();
     let _agent = site.agent("");

@@ -154,8 +154,9 @@ impl Admin for Service {
     }
 
     async fn doctor(&self, request: Request<v1::DoctorRequest>) -> Answer<v1::Document> {
-        self.reader(request)?;
-        document(&doctor::diagnose(&self.engine, &self.device_checks, self.confirmed().await).await)
+        let what_if = self.reader(request)?.what_if;
+        let diagnosis = doctor::diagnose(&self.engine, &self.device_checks, self.confirmed().await, &what_if).await;
+        document(&diagnosis.map_err(Status::failed_precondition)?)
     }
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {

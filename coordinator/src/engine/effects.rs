@@ -7,6 +7,7 @@ use picket_core::{
     message::{Inquiry, Peer, Testimony},
     names::Name,
     power::{PowerError, Switch, SwitchError},
+    reach::Trial,
 };
 use picket_fence_drivers::Purpose;
 use picket_proto::{
@@ -37,9 +38,19 @@ impl Engine {
                 let asked = timeout_at(clock::deadline(deadline), self.inquire(&peer, addresses, inquiry)).await;
                 Reply::Testified(asked.ok().and_then(Result::ok))
             }
-            Effect::Read { device: Device { level, identity, deadline, .. }, routine } => {
+            Effect::Read { device: Device { node, level, identity, deadline, .. }, routine } => {
                 let purpose = if routine { Purpose::Routine } else { Purpose::Fence };
-                Reply::Read(self.drivers().read(&level, &identity, purpose, clock::deadline(deadline)).await)
+                let began = clock::now();
+                let result = self.drivers().read(&level, &identity, purpose, clock::deadline(deadline)).await;
+                self.note_reading(&node, &level, began, result.is_ok());
+                Reply::Read(result)
+            }
+            Effect::HandOver { to, why } => {
+                tracing::info!("handing over the leadership: {why}");
+                if let Err(error) = self.raft().hand_over_to(to).await {
+                    tracing::warn!("cannot hand over the leadership: {error}");
+                }
+                Reply::HandedOver
             }
             Effect::Switch { device, action, switch } => {
                 let result = self.switch(term, &device, action, switch).await;
@@ -65,6 +76,19 @@ impl Engine {
             tracing::info!(node = node.as_ref().map(Name::as_str), rule = refusal.rule(), "refused: {refusal}");
         }
         self.0.shared.wake.notify_one();
+    }
+
+    pub(super) async fn try_out(self, Trial { ability, device }: Trial) {
+        let began = clock::now();
+        let worked = match (device, self.orchestrator()) {
+            (Some((_, level, identity)), _) => {
+                let deadline = tokio::time::Instant::now() + level.timeout();
+                self.drivers().read(&level, &identity, Purpose::Routine, deadline).await.is_ok()
+            }
+            (None, Some(orchestrator)) => orchestrator.answers().await,
+            (None, None) => false,
+        };
+        self.0.shared.lock().me.tried(ability, began, worked);
     }
 
     async fn switch(&self, term: u64, device: &Device, action: u64, switch: Switch) -> Result<(), SwitchError> {

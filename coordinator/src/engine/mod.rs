@@ -21,11 +21,12 @@ use picket_core::{
     names::{Epoch, Name, Nonce},
     release::{Progress, Step},
     rules::{Command, Refusal},
+    time::Instant,
 };
 use picket_fence_drivers::Drivers;
 use picket_format::documents::Document;
 use picket_proto::{bundle::Bundle, clock, tls::Credentials};
-use picket_spec::LevelId;
+use picket_spec::{Level, LevelId};
 use tokio::sync::watch;
 use tonic::{Status, transport::Channel};
 
@@ -43,6 +44,9 @@ pub trait Orchestrator: Send + Sync + 'static {
     /// Runs while this coordinator leads, and is dropped when it stops leading.
     async fn lead(&self, engine: Engine, term: u64);
     async fn release(&self, engine: &Engine, term: u64, node: &Name, step: &Step) -> Result<Progress, String>;
+    /// Whether this coordinator reaches it, and is let in. Any coordinator may ask.
+    async fn answers(&self) -> bool;
+
     /// Whether it is kept from moving a volume off a node that may still write to it.
     async fn prevents_forced_detach(&self) -> Result<bool, String>;
 }
@@ -83,8 +87,9 @@ impl Engine {
     ) -> anyhow::Result<Self> {
         let stored = data.read_file(REVOCATIONS)?.map(|bytes| Revocations::from_bytes(&bytes)).transpose();
         let stored: Revocations = stored.context("cannot read the revocations")?.unwrap_or_default();
-        let shared =
-            Arc::new(Shared::new(Coordinator::new(data.id(), Nonce(rand::random()), stored.clone(), clock::now())));
+        let mut me = Coordinator::new(data.id(), Nonce(rand::random()), stored.clone(), clock::now());
+        me.has_kubeconfig = orchestrator.is_some();
+        let shared = Arc::new(Shared::new(me));
         let raft = Raft::start(data.clone(), credentials.clone(), bundle.founders(), shared.clone()).await?;
         Ok(Self(Arc::new(Inner {
             shared,
@@ -154,7 +159,15 @@ impl Engine {
         self.0.raft.read_index(term).await
     }
 
+    /// A level was read, by a fence or by a standing check.
+    pub fn note_reading(&self, node: &Name, level: &Level, began: Instant, answered: bool) {
+        self.0.shared.lock().me.read_device(node, level, began, answered);
+    }
+
     pub fn sight(&self, term: u64, sighting: Sighting) {
+        if sighting == Sighting::Writable(false) {
+            self.0.shared.lock().me.doubt_kubernetes(clock::now());
+        }
         if let Some((_, leader)) = self.0.shared.lock().leader(term) {
             leader.sight(sighting, clock::now());
         }

@@ -37,6 +37,9 @@ impl Engine {
                 let mut core = self.0.shared.lock();
                 let now = clock::now();
                 core.me.tick(now);
+                for trial in core.me.take_trials() {
+                    tokio::spawn(self.clone().try_out(trial));
+                }
                 let leader = reign.as_ref().and_then(|reign| core.leader(reign.term));
                 let effects = leader.map(|(me, leader)| leader.step(me, now, clock::wall(SystemTime::now())));
                 let timing = &core.me.state.spec.timing;
@@ -85,7 +88,7 @@ impl Engine {
 
     fn begin_reign(&self, term: u64) -> Reign {
         tracing::info!(term, "now the leader");
-        let setup = Setup { term, cluster: ClusterId(rand::random()), kubernetes: self.has_kubernetes() };
+        let setup = Setup { term, cluster: ClusterId(rand::random()) };
         self.0.shared.lock().leader = Some(Leader::new(setup));
         let over = CancellationToken::new();
         if let Some(orchestrator) = self.0.orchestrator.clone() {

@@ -13,6 +13,7 @@ mod follow;
 mod forced_detach;
 mod hosts;
 mod nodes;
+mod probe;
 mod remediation;
 pub mod resources;
 mod review;
@@ -94,6 +95,10 @@ impl Orchestrator for Kubernetes {
             is_due: &|state| state.calls_for(node, step),
         };
         procedure::run(&calls, node, step).await
+    }
+
+    async fn answers(&self) -> bool {
+        probe::answers(&self.own).await
     }
 
     async fn prevents_forced_detach(&self) -> Result<bool, String> {

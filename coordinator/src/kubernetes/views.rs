@@ -16,6 +16,8 @@ const PAUSE: &str = "picket.dev/pause";
 const EXCLUDE: &str = "remediation.medik8s.io/exclude-from-remediation";
 const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 const ZONE: &str = "topology.kubernetes.io/zone";
+/// What names a failure domain where there are no zones, the widest first.
+const RACKS: [&str; 3] = ["topology.kubernetes.io/rack", "topology.rook.io/rack", "topology.rook.io/chassis"];
 const MIRROR: &str = "kubernetes.io/config.mirror";
 /// The kubelet gives a graceful shutdown no reason of its own. It lists this among the causes in the message.
 const SHUTTING_DOWN: &str = "node is shutting down";
@@ -41,7 +43,7 @@ pub fn description(node: &Node) -> Description {
         gone: false,
         control_plane: CONTROL_PLANE.iter().any(|label| labels.contains_key(*label)),
         provider_id: node.spec.as_ref().and_then(|spec| spec.provider_id.clone()).filter(|id| !id.is_empty()),
-        zone: labels.get(ZONE).filter(|zone| !zone.is_empty()).cloned(),
+        zone: [ZONE].iter().chain(&RACKS).filter_map(|label| labels.get(*label)).find(|zone| !zone.is_empty()).cloned(),
         excluded: excluded.then_some(EXCLUDE).or(paused.then_some(PAUSE)).map(str::to_owned),
     }
 }
@@ -113,6 +115,7 @@ mod tests {
         let found = described(json!({"labels": {"node-role.kubernetes.io/control-plane": "", ZONE: "a"}}));
         let (provider_id, zone) = (Some("aws:///a/i-1".into()), Some("a".into()));
         assert_eq!(found, Description { gone: false, control_plane: true, provider_id, zone, excluded: None });
+        assert_eq!(described(json!({"labels": {"topology.rook.io/rack": "r1"}})).zone.as_deref(), Some("r1"));
     }
 
     #[test]

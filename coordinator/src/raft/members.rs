@@ -143,6 +143,11 @@ impl Raft {
         // A voter that has only just stopped still counts as in touch, so prefer one that answered the last round.
         let best = others.max_by_key(|id| (answers(&now, *id, IN_TOUCH / 4), matched(&now, *id)));
         let Some(successor) = best.filter(|_| now.state == ServerState::Leader) else { return Ok(()) };
+        self.hand_over_to(CoordinatorId(successor)).await
+    }
+
+    pub async fn hand_over_to(&self, CoordinatorId(successor): CoordinatorId) -> Result<(), CallError> {
+        let now = self.metrics();
         let transfer = async {
             self.0.core.trigger().transfer_leader(successor).await.map_err(|error| error.to_string())?;
             let replaced = |later: &RaftMetrics<Types>| later.current_leader.is_some_and(|leader| leader != now.id);

@@ -1,28 +1,24 @@
 //! `picket doctor`: what would stop a fence today.
 
+mod outlook;
+
 use std::{
     collections::BTreeMap,
     time::{Duration, SystemTime},
 };
 
 use futures_util::future::join_all;
-use picket_core::{
-    message::Peer,
-    names::Name,
-    release::evidence::gate_holds_for,
-    state::{Node, Phase},
-    terms::Mode,
-    time::WallTime,
-};
+use picket_core::{message::Peer, names::Name, state::Phase, time::WallTime};
 use picket_proto::{
     clock,
     v1::{self, admin_client::AdminClient},
 };
-use picket_spec::{NodeSpec, ReleaseMode};
+use picket_spec::ReleaseMode;
 use serde::{Deserialize, Serialize};
 
 use super::{
     forced_detach,
+    forecast::{Forecast, forecasts},
     status::{CoordinatorStatus, NodeStatus, Status, status},
     timestamp,
     timings::NodeTimings,
@@ -42,6 +38,9 @@ pub struct Diagnosis {
     /// Of each node that is admitted.
     #[serde(default)]
     pub timings: BTreeMap<Name, NodeTimings>,
+    /// Empty without a quorum.
+    #[serde(default)]
+    pub forecasts: Vec<Forecast>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,6 +66,8 @@ pub struct Remark {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Local {
+    /// That of its data directory. Absent from 0.1.0.
+    pub id: Option<String>,
     pub devices: Vec<Finding>,
     pub kubernetes: bool,
     /// Milliseconds since 1970.
@@ -77,6 +78,7 @@ pub struct Local {
 
 pub fn local(engine: &Engine, device_checks: &DeviceChecks) -> Local {
     Local {
+        id: Some(engine.raft().id().to_string()),
         devices: device_checks.findings(),
         kubernetes: engine.has_kubernetes(),
         certificate_expires: clock::wall(engine.credentials().expires()).0,
@@ -84,7 +86,14 @@ pub fn local(engine: &Engine, device_checks: &DeviceChecks) -> Local {
     }
 }
 
-pub async fn diagnose(engine: &Engine, device_checks: &DeviceChecks, confirmed: bool) -> Diagnosis {
+/// It fails only for a name in `what_if` that cannot die.
+pub async fn diagnose(
+    engine: &Engine,
+    device_checks: &DeviceChecks,
+    confirmed: bool,
+    what_if: &[String],
+) -> Result<Diagnosis, String> {
+    let forecasts = if confirmed { forecasts(engine, what_if).await? } else { Vec::new() };
     let status = status(engine, device_checks, confirmed);
     let ask = async |member: &CoordinatorStatus| {
         if member.name == status.answered_by {
@@ -99,7 +108,8 @@ pub async fn diagnose(engine: &Engine, device_checks: &DeviceChecks, confirmed: 
 
     let mut diagnosis = Diagnosis::default();
     diagnosis.examine_cluster(&status);
-    let kubernetes = locals.iter().flatten().any(|local| local.kubernetes);
+    diagnosis.examine_forecasts(&status, &forecasts);
+    let kubernetes = status.kubernetes || locals.iter().flatten().any(|local| local.kubernetes);
     if !kubernetes {
         let why =
             "no coordinator has a kubeconfig, so a fence frees no pods; on Kubernetes, give each one --kubeconfig";
@@ -109,20 +119,23 @@ pub async fn diagnose(engine: &Engine, device_checks: &DeviceChecks, confirmed: 
         diagnosis.problem("forcedDetach", None, why);
     }
     for (member, local) in status.coordinators.iter().zip(&locals) {
-        diagnosis.examine_coordinator(&member.name, local.as_ref(), kubernetes);
+        diagnosis.examine_coordinator(member, local.as_ref(), kubernetes);
     }
     for node in status.nodes.iter().filter(|node| !node.retired) {
-        diagnosis.examine_node(&status, node);
+        diagnosis.examine_node(node);
     }
     engine.read(|me, leader| {
-        if kubernetes && leader.is_some_and(|leader| leader.has_lost_kubernetes(clock::now())) {
+diagnosis.examine_domains(&me.state);
+        if kubernetes && leader.is_some_and(|leader| leader.has_lost_kubernetes( clock::now())) {
             diagnosis.problem("kubernetesDown", None, "the leader cannot write to Kubernetes, so releases will wait");
         }
         for shown in status.nodes.iter().filter(|shown| shown.state == Phase::Admitted && !shown.retired) {
             let (name, Some(node)) = (&shown.name, me.state.nodes.get(&shown.name)) else { continue };
-            if kubernetes {
-                diagnosis.examine_release(shown, node);
-            }
+            if kubernetes && !node.settings.strict && node.settings.release != ReleaseMode::None {
+let why = "the spec says `strict: false`, so its pods may be released while a later boot runs them; take \
+                           that line out, or apply the spec again if an earlier version of Picket stored it";
+diagnosis.warn("notStrict", Some(name), why);
+}
             diagnosis.timings.extend(shown.timings.map(|timings| (name.clone(), timings)));
             diagnosis.examine_certificate(name, node.current.facts.certificate_expires);
             if let Some(mark) = &node.description.excluded {
@@ -131,7 +144,7 @@ pub async fn diagnose(engine: &Engine, device_checks: &DeviceChecks, confirmed: 
         }
     });
     diagnosis.findings.sort_by_key(|remark| remark.severity);
-    diagnosis
+    Ok(Diagnosis { forecasts, ..diagnosis })
 }
 
 impl Diagnosis {
@@ -193,15 +206,28 @@ impl Diagnosis {
         }
     }
 
-    fn examine_coordinator(&mut self, name: &Name, local: Option<&Local>, kubernetes: bool) {
+    fn examine_coordinator(&mut self, member: &CoordinatorStatus, local: Option<&Local>, kubernetes: bool) {
+        let name = &member.name;
         let Some(local) = local else {
             return self.warn("coordinatorDown", Some(name), "this coordinator does not answer");
         };
+        if local.id.as_ref().is_some_and(|id| *id != member.id) {
+            let cure = format!("if it does not rejoin by itself, run `picket member remove {name}` and add it again");
+            return self.problem(
+                "emptyDisk",
+                Some(name),
+                format!("this coordinator has lost its data, and neither votes nor grants leases; {cure}"),
+            );
+        }
         if let Some(cause) = &local.fatal {
             self.problem("storage", Some(name), format!("this coordinator has left Raft: {cause}"));
         }
         if kubernetes && !local.kubernetes {
-            self.problem("noKubeconfig", Some(name), "this coordinator has no kubeconfig, and frees no pods as leader");
+            self.problem(
+                "noKubeconfig",
+                Some(name),
+                "this coordinator has no kubeconfig, so only the others can free pods",
+            );
         }
         self.examine_certificate(name, Some(WallTime(local.certificate_expires)));
         for Finding { node, device, health, detail, .. } in &local.devices {
@@ -215,38 +241,6 @@ impl Diagnosis {
                     let message = format!("{device} is not this machine's, as {name} sees it: {detail}");
                     self.problem("deviceMismatch", Some(node), message);
                 }
-            }
-        }
-    }
-
-    /// Whether its pods would be freed, and on sound evidence, if it died now.
-    fn examine_release(&mut self, node: &NodeStatus, record: &Node) {
-        let (name, has_power) = (&node.name, node.proofs.iter().any(|proof| proof == "power"));
-        let lease_proof = node.timings.and_then(|timings| timings.failover_without_device_seconds);
-        let gate_times_out = lease_proof
-            .zip(record.next_gate())
-            .is_some_and(|(proof, gate)| !gate_holds_for(gate, Duration::from_secs_f64(proof)));
-        match &record.settings {
-            NodeSpec { release: ReleaseMode::None, .. } => {}
-            NodeSpec { strict: false, .. } => {
-                let why = "the spec says `strict: false`, so its pods may be released while a later boot runs them; take \
-                           that line out, or apply the spec again if an earlier version of Picket stored it";
-                self.warn("notStrict", Some(name), why);
-            }
-            _ if gate_times_out => {
-                let why = "its boot gate times out before a lease proof completes, so a release on that proof would wait \
-                           for an operator; lengthen gateTimeout, or shorten its lease";
-                let severity = if has_power { Severity::Warning } else { Severity::Problem };
-                self.add(severity, "releaseWouldWait", Some(name), why.into());
-            }
-            // A node with no proof at all is named for that.
-            _ if record.next_gate().is_some() || has_power || node.proofs.is_empty() => {}
-            _ => {
-                let why = format!(
-                    "with no boot gate and no working power device, its release would wait until it boots again or you \
-                     run `picket confirm {name}`; give it one of the two"
-                );
-                self.problem("releaseWouldWait", Some(name), why);
             }
         }
     }
@@ -274,15 +268,15 @@ impl Diagnosis {
         }
     }
 
-    fn examine_node(&mut self, status: &Status, node: &NodeStatus) {
+    fn examine_node(&mut self, node: &NodeStatus) {
         let name = Some(&node.name);
-        if let Some(why) = &node.waiting_for {
-            self.add(
-                if node.state == Phase::Admitted && !node.halted { Severity::Warning } else { Severity::Problem },
-                "waiting",
-                name,
-                why.clone(),
-            );
+        match &node.waiting_for {
+            Some(why) if node.stuck && (node.state != Phase::Admitted || node.halted) => {
+                self.problem("waiting", name, why)
+            }
+            Some(why) if node.stuck => self.warn("waiting", name, why),
+            Some(what) => self.warn("down", name, format!("it counts towards maxUnhealthy, and waits for {what}")),
+            None => {}
         }
         if let Some(guard) = &node.guard {
             let message = if node.left_off {
@@ -308,19 +302,6 @@ impl Diagnosis {
         }
         if let Some(what) = &node.failing {
             self.warn("failing", name, what.clone());
-        }
-        if status.is_unprotected(node) {
-            let device =
-                if node.devices.is_empty() { "it has no power device" } else { "no power device of its works" };
-            let watchdog = match node.watchdog {
-                Mode::Off => "no watchdog is in use",
-                Mode::Hang | Mode::Lease => "its watchdog is not armed",
-            };
-            self.problem(
-                "unprotected",
-                name,
-                format!("only an operator could prove it dead: {device}, and {watchdog}"),
-            );
         }
     }
 }

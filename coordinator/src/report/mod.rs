@@ -4,6 +4,7 @@
 pub mod doctor;
 pub mod explain;
 mod forced_detach;
+pub mod forecast;
 mod grounds;
 mod node;
 pub mod status;

@@ -51,6 +51,7 @@ impl Viewpoint<'_> {
         let works = |device: &DeviceStatus| device.seen_on && device.fault().is_none();
         let proofs = [("power", devices.iter().any(works)), ("lease", node.may_have_lease_proof())];
         let has_final_terms = current.settled && state.next_terms(node, state.wanted_mode(node)).is_none();
+        let obstacle = self.obstacle(name, node);
         NodeStatus {
             name: name.clone(),
             state: current.phase(),
@@ -87,7 +88,8 @@ impl Viewpoint<'_> {
             halted: node.incarnations().any(Incarnation::is_halted),
             lacks_evidence: self.leader.is_some_and(|leader| leader.lacks_evidence(name)),
             left_off: current.is_left_off(),
-            waiting_for: self.waiting_for(name, node),
+            stuck: obstacle.is_some(),
+            waiting_for: obstacle.or_else(|| node.awaited(name)),
         }
     }
 
@@ -111,7 +113,7 @@ impl Viewpoint<'_> {
         failure.or_else(|| facts.watchdog_problem.clone()).or_else(|| facts.cannot_arm.clone()).or_else(distrust)
     }
 
-    fn waiting_for(&self, name: &Name, node: &Node) -> Option<String> {
+    fn obstacle(&self, name: &Name, node: &Node) -> Option<String> {
         let is_distrusted = |level: &Level| node.distrusted.contains(&level.id());
         let has_no_device = node.settings.fence.iter().all(is_distrusted);
         if node.incarnations().any(Incarnation::is_halted) {
@@ -122,7 +124,7 @@ impl Viewpoint<'_> {
                 "it has {device} and is not armed; reboot it, or switch it off and run `picket confirm {name}`"
             ))
         } else {
-            self.leader.and_then(|leader| leader.obstacle(name, node))
+            self.leader.and_then(|leader| leader.obstacle(self.me, name, node, self.now))
         }
     }
 }

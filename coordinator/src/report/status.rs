@@ -141,6 +141,10 @@ pub struct NodeStatus {
     #[serde(default)]
     pub lacks_evidence: bool,
     pub left_off: bool,
+    /// Something is in its way, which `waiting_for` names. Otherwise that only says what comes next.
+    #[serde(default)]
+    pub stuck: bool,
+    /// Every node that is not admitted has one.
     pub waiting_for: Option<String>,
 }
 
@@ -263,7 +267,7 @@ pub fn status(engine: &Engine, device_checks: &DeviceChecks, confirmed: bool) ->
             term,
             format: state.cluster.format.0,
             stale: !confirmed,
-            kubernetes: engine.has_kubernetes(),
+            kubernetes: me.has_kubeconfig || state.cluster.kubernetes,
             observe_only: state.spec.observe_only,
             pause: view.pause(&state.cluster.pause),
             guard: me.observer().mass_silence().then(|| Guard::MassSilence.into()),

@@ -89,6 +89,7 @@ impl Agent {
                 // the next promise, and by then it holds all that this one does.
                 self.grantor = Grantor::new(Revocations::default(), now);
                 self.refused.clear();
+                self.last_sent.clear();
                 self.memory.revocations = Revocations::default();
                 self.memory.nonce = Nonce(self.memory.nonce.0.wrapping_add(1));
                 self.origins.retain(|_, (_, other)| other.cluster == origin.cluster);

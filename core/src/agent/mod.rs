@@ -18,6 +18,7 @@ use self::keeper::{Orders, Standing};
 pub use self::memory::Memory;
 use crate::{
     grantor::Grantor,
+    hearing::LastSent,
     message::{Acknowledgement, Admission, Assignment, Claim, Facts, Failing, Heartbeat, Origin, Peer, Report},
     mutant::Mutant,
     names::{Epoch, Name},
@@ -52,6 +53,8 @@ pub struct Agent {
     grantor: Grantor,
     /// When this witness last heard each incarnation that it gave no promise.
     refused: BTreeMap<Epoch, Instant>,
+    /// Of each incarnation that this witness hears.
+    last_sent: BTreeMap<Epoch, LastSent>,
     /// For each grantor, when the last heartbeat that it answered with a promise was sent.
     promises: BTreeMap<GrantorId, Instant>,
     /// The newest answer of each coordinator, and when its heartbeat was sent.
@@ -78,6 +81,7 @@ impl Agent {
             timer_remembered: memory.watchdog_may_run,
             admission_remembered: memory.assignment.is_some(),
             refused: BTreeMap::new(),
+            last_sent: BTreeMap::new(),
             grantor: Grantor::new(memory.revocations.clone(), now),
             promises: BTreeMap::new(),
             origins: BTreeMap::new(),

@@ -3,6 +3,7 @@
 use super::Agent;
 use crate::{
     grantor::REMEMBERED,
+    hearing::LastSent,
     message::{Admission, Answer, Heartbeat, Inquiry, Silence, Testimony, Verdict},
     mutant::Mutant,
     names::Epoch,
@@ -15,12 +16,15 @@ impl Agent {
     /// Answers another agent's heartbeat. It changes nothing that must be stored.
     pub fn witness(&mut self, heartbeat: &Heartbeat, now: Instant) -> Answer {
         let of_my_cluster = |theirs: &Admission| self.admission().is_some_and(|mine| mine.cluster == theirs.cluster);
-        let verdict =
-            heartbeat.admission.filter(of_my_cluster).map_or(Verdict::Unknown, |theirs| self.grant(theirs.epoch, now));
+        let verdict = heartbeat
+            .admission
+            .filter(of_my_cluster)
+            .map_or(Verdict::Unknown, |theirs| self.grant(theirs.epoch, heartbeat.sent, now));
         Answer { sent: heartbeat.sent, verdict, origin: None, assignment: None, revocations: None }
     }
 
-    fn grant(&mut self, epoch: Epoch, now: Instant) -> Verdict {
+    fn grant(&mut self, epoch: Epoch, sent: Instant, now: Instant) -> Verdict {
+        self.last_sent.insert(epoch, LastSent::after(self.last_sent.get(&epoch).copied(), sent, now));
         if self.memory.may_witness && self.grantor.promise(epoch, now) {
             return Verdict::Promise;
         }
@@ -31,6 +35,7 @@ impl Agent {
     pub(super) fn tidy_as_witness(&mut self, now: Instant) {
         self.grantor.tidy(now);
         self.refused.retain(|_, at| now.since(*at) < REMEMBERED);
+        self.last_sent.retain(|_, sent| now.since(sent.at) < REMEMBERED);
     }
 
     /// Answers a coordinator, unless that is of another cluster. Store the memory before sending the answer.
@@ -47,7 +52,8 @@ impl Agent {
             let refused = self.refused.get(&epoch).map(|&at| now.since(at));
             let heard = self.grantor.heard(epoch, now).into_iter().chain(refused).min();
             let plain = heard.unwrap_or(now.since(self.started));
-            (epoch, Silence { ever: heard.is_some(), plain, counted: plain, ..Silence::default() })
+            let since_sent = self.last_sent.get(&epoch).map(|sent| now.since(sent.at));
+            (epoch, Silence { ever: heard.is_some(), plain, counted: plain, since_sent, ..Silence::default() })
         };
         Some(Testimony {
             grantor: GrantorId::Witness(self.setup.name.clone()),
@@ -57,6 +63,7 @@ impl Agent {
             contradicted: Vec::new(),
             build: Build::this(),
             stopping: false,
+            reach: None,
         })
     }
 

@@ -34,7 +34,7 @@ impl Leader {
                 None => None,
                 Some(node) if !self.outlived_power_actions(node, claimant) => continue,
                 // With no Kubernetes its release is one entry away, and the new boot would cut that short.
-                Some(node) if !self.setup.kubernetes && node.current.is_proved() && is_pending(node) => continue,
+                Some(node) if !self.has_kubernetes(view) && node.current.is_proved() && is_pending(node) => continue,
                 Some(node) => match node.way_in(&claimant.claim, view.clock) {
                     Ok(Way::Vacant) if leaving => continue,
                     Ok(Way::Rejoin) if stopping && node.current.stopped().is_some() => continue,

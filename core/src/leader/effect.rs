@@ -4,7 +4,7 @@ use picket_spec::Level;
 
 use crate::{
     message::{Inquiry, Peer, Testimony},
-    names::Name,
+    names::{CoordinatorId, Name},
     power::{Identity, Instance, PowerError, Reading, Switch, SwitchError},
     release::{Progress, Step},
     rules::{Outcome, Proposal},
@@ -29,6 +29,8 @@ pub enum Effect {
     Switch { device: Device, action: u64, switch: Switch },
     /// Before each write: read the object, pass a ReadIndex in this term, and ask [`crate::state::State::calls_for`].
     Release { node: Name, step: Step },
+    /// Ask Raft to make this voter the leader.
+    HandOver { to: CoordinatorId, why: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +54,8 @@ pub enum Reply {
     /// `Ok` only if the state was read back.
     Switched(Result<(), SwitchError>),
     Released(Result<Progress, String>),
+    /// Only a leader that failed to gets this.
+    HandedOver,
 }
 
 /// News from Kubernetes, which is a second opinion and never a dependency.

@@ -69,7 +69,7 @@ impl Leader {
         let Some((what, lasted)) = self.failing_check(view, name, node, heard) else { return Finding::Nothing };
         let lasted = lasted.min(view.now.since(trouble.began));
 
-        let is_starting = self.setup.kubernetes && is_young(view, heard) && !self.failures.started.contains(&epoch);
+        let is_starting = self.has_kubernetes(view) && is_young(view, heard) && !self.failures.started.contains(&epoch);
         let grace = timing.start_grace.max(timing.unhealthy_after);
         if lasted < timing.unhealthy_after {
             Finding::Nothing

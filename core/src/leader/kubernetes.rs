@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Leader, NodeCondition, Sighting};
+use super::{Leader, NodeCondition, Sighting, View};
 use crate::{
+    mutant::Mutant,
     names::Name,
     state::{Description, Node},
     time::Instant,
@@ -14,6 +15,8 @@ const WRITE_COUNTS: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Kubernetes {
+    /// This leader has a kubeconfig.
+    pub is_expected: bool,
     nodes: BTreeMap<Name, Seen>,
     listed: bool,
     /// The first and the last of an unbroken run of writes.
@@ -94,6 +97,19 @@ impl Kubernetes {
 }
 
 impl Leader {
+    /// Whether the cluster has a Kubernetes, whether or not this coordinator has a kubeconfig.
+    pub(super) fn has_kubernetes(&self, view: View) -> bool {
+        let mut reaches = view.state.cluster.members.iter().filter_map(|member| self.queries.reach_of(member));
+        let is_known = view.state.cluster.kubernetes || reaches.any(|reach| reach.has_kubeconfig);
+        view.me.has_kubeconfig || is_known && !Mutant::OwnKubeconfig.is_on()
+    }
+
+    /// Format 1 cannot record that it has one, so every coordinator must have been asked.
+    pub(super) fn has_no_kubernetes(&self, view: View) -> bool {
+        !self.has_kubernetes(view)
+            && view.state.cluster.members.iter().all(|member| self.queries.presence(member).is_some())
+    }
+
     pub fn sight(&mut self, sighting: Sighting, now: Instant) {
         let seen = &mut self.kubernetes;
         match sighting {

@@ -8,7 +8,9 @@ mod decide;
 mod devices;
 mod effect;
 mod evidence;
+mod forecast;
 mod grace;
+mod handover;
 mod health;
 mod kubernetes;
 mod orders;
@@ -24,6 +26,7 @@ mod restarts;
 mod silence;
 mod succession;
 mod upkeep;
+mod waiting;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -32,6 +35,7 @@ use picket_spec::{LevelId, Timing};
 use self::{
     devices::Devices,
     grace::Graces,
+    handover::Handover,
     health::Failures,
     kubernetes::Kubernetes,
     power::Attempts,
@@ -41,6 +45,7 @@ use self::{
 };
 pub use self::{
     effect::{Device, Effect, NodeCondition, Reply, Sighting, Ticket},
+    forecast::{Forecast, Forecaster, Hindrance, Loss, Prospect},
     proposing::Refused,
 };
 use crate::{
@@ -60,7 +65,6 @@ pub struct Setup {
     pub term: u64,
     /// Random. It names the cluster if this is its first leader.
     pub cluster: ClusterId,
-    pub kubernetes: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +86,7 @@ pub struct Leader {
     kubernetes: Kubernetes,
     graces: Graces,
     failures: Failures,
+    handover: Handover,
     /// For each silent incarnation whose machine is heard under another name, that name.
     renamed: BTreeMap<Epoch, Name>,
     /// For each condemned incarnation, when this leader first saw each of its witnesses fenced.
@@ -99,6 +104,7 @@ enum Pending {
     Read { epoch: Epoch, level: LevelId },
     Switch { epoch: Epoch, action: u64, level: LevelId },
     Release(Name),
+    HandOver,
 }
 
 /// What one step sees.
@@ -145,6 +151,7 @@ impl Leader {
             kubernetes: Kubernetes::default(),
             graces: Graces::default(),
             failures: Failures::default(),
+            handover: Handover::default(),
             renamed: BTreeMap::new(),
             fenced_witnesses: BTreeMap::new(),
             still_heard: BTreeMap::new(),
@@ -174,6 +181,7 @@ impl Leader {
     /// Due after each [`Coordinator::tick`], and worth doing, after another tick, soon after each reply.
     pub fn step(&mut self, me: &Coordinator, now: Instant, time: WallTime) -> Vec<(Ticket, Effect)> {
         self.proposing.tick(now);
+        self.kubernetes.is_expected = me.has_kubeconfig;
         if let Some(view) = self.view(me, now, time) {
             self.look_after_cluster(view);
             self.admit(view);
@@ -184,6 +192,7 @@ impl Leader {
                     self.look_after_node(view, name, node, may_arm);
                 }
             }
+            self.consider_handover(view);
             self.query_peers(view);
             self.forget_ended(view);
         } else if !self.proposing.is_busy(&Topic::Cluster) {
@@ -296,20 +305,7 @@ impl Leader {
     }
 
     pub fn has_lost_kubernetes(&self, now: Instant) -> bool {
-        self.setup.kubernetes && self.began.is_some_and(|(_, at)| self.kubernetes.is_lost(at, now))
-    }
-
-    /// What this node's fence or release is waiting for, if this leader knows of anything.
-    pub fn obstacle(&self, name: &Name, node: &Node) -> Option<String> {
-        if self.is_sparing(&node.current) {
-            return Some(format!(
-                "it may be booting, so it is not switched off within its grace; `picket fence {name}` does not wait"
-            ));
-        }
-        let device = || self.devices.obstacle(node).filter(|_| node.current.awaits_proof());
-        let booting = self.attempts.get(&node.current.epoch).is_some_and(|attempts| attempts.awaits_restart);
-        let rest = if booting { "; it may have been restarted, so it gets time to boot" } else { "" };
-        self.releases.obstacle(name).or_else(|| device().map(|why| why + rest))
+        self.kubernetes.is_expected && self.began.is_some_and(|(_, at)| self.kubernetes.is_lost(at, now))
     }
 
     /// Whether this node's release has found no evidence, and so waits for an operator or a new boot.

@@ -46,7 +46,7 @@ impl Leader {
     }
 
     /// Whether the other grantors have had time to answer this leader.
-    fn has_asked(&self, view: View) -> bool {
+    pub(super) fn has_asked(&self, view: View) -> bool {
         self.began.is_some_and(|(_, at)| view.now.since(at) >= view.timing.heartbeat)
     }
 }

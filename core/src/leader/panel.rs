@@ -1,12 +1,49 @@
-//! Choosing the witnesses.
+//! Choosing the witnesses, as far apart as all that is known of the machines allows.
 //!
 //! Each new panel costs every armed node two commits, so a panel is changed only when it has a fault or can be spread
 //! better, and then as little as possible.
 
-use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 
 use super::View;
 use crate::{names::Name, state::Node};
+
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    name: &'a Name,
+    node: &'a Node,
+    hosts_coordinator: bool,
+    address: Option<IpAddr>,
+}
+
+/// How likely a witness is to die with the others, or with a coordinator. The fields are in their order of weight.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Crowding {
+    in_its_zone: usize,
+    /// Blades report their chassis's serial.
+    in_its_chassis: usize,
+    hosts_coordinator: bool,
+    /// The leading bits that its address shares with theirs. Machines that are racked together are mostly numbered
+    /// together, and have one subnet.
+    address_bits: u32,
+}
+
+impl Candidate<'_> {
+    fn crowding<'a>(&self, others: impl Iterator<Item = &'a Candidate<'a>>) -> Crowding {
+        let mut crowding = Crowding { hosts_coordinator: self.hosts_coordinator, ..Crowding::default() };
+        for other in others {
+            crowding.in_its_zone += usize::from(self.node.zone() == other.node.zone());
+            crowding.in_its_chassis +=
+                usize::from(!self.node.shared_identifiers.is_disjoint(&other.node.shared_identifiers));
+            crowding.address_bits += match (self.address, other.address) {
+                (Some(IpAddr::V4(one)), Some(IpAddr::V4(other))) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
+                (Some(IpAddr::V6(one)), Some(IpAddr::V6(other))) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
+                _ => 0,
+            };
+        }
+        crowding
+    }
+}
 
 /// A better panel than the present one, if there is any.
 pub(super) fn choose(view: View) -> Option<Vec<Name>> {
@@ -25,32 +62,58 @@ pub(super) fn choose(view: View) -> Option<Vec<Name>> {
             false => !heard.is_suspect(view.timing, view.now) && !heard.report().is_some_and(|report| report.stopping),
         })
     };
-    let mut candidates: Vec<_> = state.nodes.iter().filter(|(name, node)| fit(name, node)).collect();
+    let candidates = state.nodes.iter().filter(|(name, node)| fit(name, node)).map(|(name, node)| Candidate {
+        name,
+        node,
+        hosts_coordinator: state.cluster.members.iter().any(|member| node.hosts(name, member)),
+        address: node.current.facts.addresses.iter().find_map(|text| Some(text.parse::<SocketAddr>().ok()?.ip())),
+    });
+    let (seated, others): (Vec<_>, Vec<_>) = candidates.partition(|candidate| sits(candidate.name));
+
     // A witness that is down keeps its seat while nobody can take it: the others still make a blocking set.
     let resting = |name: &&Name| {
         let may_return = |node: &Node| !node.is_retired() && node.current.stopped().is_none() && !fit(name, node);
         state.nodes.get(*name).is_some_and(may_return)
     };
     let resting: Vec<_> = state.cluster.panel.iter().filter(resting).cloned().collect();
-    let size = match (candidates.len(), candidates.len() + resting.len()) {
+    let fit_ones = seated.len() + others.len();
+    let size = match (fit_ones, fit_ones + resting.len()) {
         (4.., 5..) => 5,
         (_, 3..) => 3,
         _ => 0,
     };
-
-    let mut panel = Vec::new();
-    let mut seats: BTreeMap<Option<&str>, usize> = BTreeMap::new();
-    while panel.len() < size {
-        let rank = |&(name, node): &(&Name, &Node)| {
-            let hosts_coordinator = state.cluster.members.iter().any(|member| node.hosts(name, member));
-            (seats.get(&node.zone()).copied().unwrap_or(0), hosts_coordinator, !sits(name))
-        };
-        let Some((at, _)) = candidates.iter().enumerate().min_by_key(|(_, candidate)| rank(candidate)) else { break };
-        let (name, node) = candidates.remove(at);
-        *seats.entry(node.zone()).or_default() += 1;
-        panel.push(name.clone());
-    }
+    let mut panel: Vec<_> = spread(seated, others, size).into_iter().map(|witness| witness.name.clone()).collect();
     panel.extend(resting.into_iter().take(size - panel.len()));
     panel.sort();
     (panel != state.cluster.panel).then_some(panel)
+}
+
+/// Fills up to `size` seats, and then gives away each seat whose holder is more crowded than another would be. Each such
+/// swap makes the whole panel less crowded, so they come to an end.
+fn spread<'a>(mut seated: Vec<Candidate<'a>>, mut others: Vec<Candidate<'a>>, size: usize) -> Vec<Candidate<'a>> {
+    // Among equals a nonce decides, which is random.
+    let best = |others: &[Candidate], beside: &[Candidate]| {
+        let ranked =
+            others.iter().enumerate().map(|(at, other)| (other.crowding(beside.iter()), other.node.current.nonce, at));
+        ranked.min().map(|(crowding, _, at)| (crowding, at))
+    };
+    others.extend(seated.drain(size.min(seated.len())..));
+    while seated.len() < size
+        && let Some((_, at)) = best(&others, &seated)
+    {
+        seated.push(others.swap_remove(at));
+    }
+    let mut unchanged = 0;
+    while unchanged < seated.len() {
+        let mut witness = seated.remove(0);
+        unchanged += 1;
+        if let Some((_, at)) =
+            best(&others, &seated).filter(|(crowding, _)| *crowding < witness.crowding(seated.iter()))
+        {
+            std::mem::swap(&mut witness, &mut others[at]);
+            unchanged = 0;
+        }
+        seated.push(witness);
+    }
+    seated
 }

@@ -145,8 +145,8 @@ impl Leader {
         if view.observer.was_stalled(view.timing, view.now) {
             Heartbeats::Unsettled
         } else if hearing::require_silence(&heard, period.saturating_mul(2)).is_err() || echoed_later {
-            // An echo shows when it ran. Heartbeats may have lain in a socket, but those arrive all at once.
-            let goes_on = echoed_later || words.heard_after(heard_since.max(due) + view.timing.silence * 2);
+            // An echo shows when it ran. Without one there is only an upper bound, so it must go on for a while.
+            let goes_on = echoed_later || words.sent_after(heard_since.max(due) + view.timing.silence * 2);
             self.still_heard.insert(incarnation.epoch, heard_since);
             self.queries.ask_about(view, incarnation, !goes_on);
             if goes_on { Heartbeats::GoOn } else { Heartbeats::Unsettled }

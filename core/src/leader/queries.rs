@@ -11,6 +11,7 @@ use crate::{
     message::{Inquiry, Member, Peer, Silence, Testimony},
     names::{Epoch, Name},
     observer::Observer,
+    reach::Reach,
     state::{Incarnation, Node, ReleaseStage, State},
     terms::{GrantorId, majority},
     time::Instant,
@@ -40,6 +41,7 @@ struct Asked {
     answering_since: Option<Instant>,
     /// From its last answer.
     build: Option<Build>,
+    reach: Option<Reach>,
     stopping: bool,
 }
 
@@ -95,6 +97,16 @@ impl Words {
     pub fn heard_after(&self, at: Instant) -> bool {
         self.all().any(|word| match word {
             Word::Said { silence, asked } => silence.ever && asked.back(silence.plain) > at,
+            Word::Awaited | Word::Absent => false,
+        })
+    }
+
+    /// As [`Self::heard_after`], but a heartbeat that was held up counts from when it was sent.
+    pub fn sent_after(&self, at: Instant) -> bool {
+        self.all().any(|word| match word {
+            Word::Said { silence, asked } => {
+                silence.ever && asked.back(silence.since_sent.unwrap_or(silence.plain)) > at
+            }
             Word::Awaited | Word::Absent => false,
         })
     }
@@ -194,6 +206,10 @@ impl PeerQueries {
         self.peers.get(&Peer::Coordinator(member.name.clone()))?.build.as_ref()
     }
 
+    pub fn reach_of(&self, member: &Member) -> Option<&Reach> {
+        self.peers.get(&Peer::Coordinator(member.name.clone()))?.reach.as_ref()
+    }
+
     pub fn contradicts(&self, epoch: Epoch, proof: u64) -> bool {
         self.contradicted.contains(&(epoch, proof))
     }
@@ -216,9 +232,10 @@ impl PeerQueries {
         asked.finished = asked.last.zip(asked.in_flight.take().map(BTreeSet::from_iter));
         asked.heard = testimony.as_ref().map(|testimony| testimony.heard.iter().copied().collect());
         asked.answering_since = asked.answering_since.or(asked.last).filter(|_| testimony.is_some());
-        let Some(Testimony { grantor, revoked, contradicted, build, stopping, .. }) = testimony else { return };
+        let Some(Testimony { grantor, revoked, contradicted, build, stopping, reach, .. }) = testimony else { return };
         asked.build = Some(build);
         asked.stopping = stopping;
+        asked.reach = reach;
         self.contradicted.extend(contradicted);
         for (epoch, age) in revoked {
             // Counted back from the answer's arrival, so a slow answer only makes the promise look newer.
@@ -281,7 +298,8 @@ impl Leader {
     /// Sends what this step asked for: once a heartbeat, and more often while a decision waits on it.
     pub(super) fn query_peers(&mut self, view: View) {
         let Some(cluster) = view.state.cluster.id else { return };
-        let blank = Inquiry { cluster, about: Vec::new(), revoke: Vec::new(), may_stop: self.permits_stops(view) };
+        let may_stop = self.permits_stops(view);
+        let blank = Inquiry { cluster, about: Vec::new(), revoke: Vec::new(), may_stop, wants: Vec::new() };
         let questions = self.queries.questions(view, &blank);
         let urgent = std::mem::take(&mut self.queries.urgent);
         self.queries.contradicted.retain(|(epoch, _)| view.observer.heard(*epoch).is_some());
@@ -298,6 +316,9 @@ impl Leader {
                 continue;
             }
             (asked.last, asked.in_flight) = (Some(view.now), Some(inquiry.about.clone()));
+            if let Peer::Coordinator(_) = peer {
+                inquiry.wants.clone_from(&self.handover.wants);
+            }
             let (addresses, deadline) = (addresses(view.state, &peer), view.now + view.query_timeout());
             self.emit(Pending::Query(peer.clone()), Effect::Inquire { peer, addresses, inquiry, deadline });
         }

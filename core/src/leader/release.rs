@@ -126,16 +126,15 @@ impl Leader {
             return None;
         };
         let epoch = step.epoch();
+        let is_unneeded = node.settings.release == ReleaseMode::None || self.has_no_kubernetes(view);
         match step {
-            Step::Mark { round: 0, mode, .. } if mode == ReleaseMode::None || !self.setup.kubernetes => {
-                return Some((epoch, Change::NothingToRelease));
-            }
-            Step::Lift { ref releases, .. } if releases.is_empty() && !self.setup.kubernetes => {
+            Step::Mark { round: 0, .. } if is_unneeded => return Some((epoch, Change::NothingToRelease)),
+            _ if view.me.has_kubeconfig => {}
+            Step::Lift { ref releases, .. } if releases.is_empty() && is_unneeded => {
                 return Some((epoch, Change::Lifted));
             }
-            // A leader with a kubeconfig began this, and it waits for another such.
-            _ if !self.setup.kubernetes => return None,
-            _ => {}
+            // It waits for a leader that has one.
+            _ => return None,
         }
         if !self.releases.runs.get(name).is_some_and(|run| run.step.is_same_as(&step)) {
             self.releases.runs.insert(name.clone(), Run::new(step.clone(), view.now));

@@ -36,7 +36,7 @@ impl Leader {
     /// silence is not enough, where there is a second opinion to be had.
     fn may_merely_lack_its_agent(&self, view: View, name: &Name, node: &Node) -> bool {
         let is_missed = self.kubernetes.not_ready_for(name, view.now) >= Some(view.timing.unhealthy_after);
-        self.setup.kubernetes && !is_missed && !self.node_is_anothers(view, name, node)
+        self.has_kubernetes(view) && !is_missed && !self.node_is_anothers(view, name, node)
     }
 
     /// Whether the kubelet that reports is that of another machine, which is asking for the name.

@@ -30,6 +30,11 @@ impl Leader {
             Command::Members(self.voters.clone())
         } else if let Some(upgrade) = self.upgrade(view) {
             upgrade
+        } else if !state.cluster.kubernetes
+            && state.cluster.format >= Command::UseKubernetes.format()
+            && self.has_kubernetes(view)
+        {
+            Command::UseKubernetes
         } else if over(&state.cluster.pause) {
             Command::Resume { node: None, by: None }
         } else if let Some((name, _)) = state.nodes.iter().find(|(_, node)| over(&node.pause)) {
@@ -60,12 +65,12 @@ impl Leader {
         Some(Command::Upgrade { format, able: members.iter().map(|member| member.id).collect() })
     }
 
-    /// Once a heartbeat is often enough, and choosing among thousands of nodes is not free.
+    /// Once a heartbeat is often enough, and less often where there are thousands of nodes to choose from.
     fn review_panel(&mut self, view: View) -> Option<Vec<Name>> {
         if view.now < self.panel_due {
             return None;
         }
-        self.panel_due = view.now + view.timing.heartbeat;
+        self.panel_due = view.now + view.timing.heartbeat * (1 + view.state.nodes.len() as u32 / 1000);
         panel::choose(view)
     }
 }

@@ -41,6 +41,8 @@ pub enum Command {
         format: Format,
         able: Vec<CoordinatorId>,
     },
+    /// A coordinator has a kubeconfig. From then on no fence is over until Kubernetes has been told.
+    UseKubernetes,
     Members(Vec<Member>),
     /// Takes a coordinator out of all new terms, ahead of its removal; or puts it back.
     Leaving {
@@ -198,7 +200,11 @@ pub struct HealthSummary {
 impl Command {
     /// The first format that can record what this decides.
     pub fn format(&self) -> Format {
-        if let Self::Change { change, .. } = self { change.format() } else { Format::FIRST }
+        match self {
+            Self::Change { change, .. } => change.format(),
+            Self::UseKubernetes => Format(2),
+            _ => Format::FIRST,
+        }
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{
 pub(super) const HOUR: Duration = Duration::from_secs(3600);
 
 /// The cluster's health, counted once, so that many requests can be checked against it.
+#[derive(Clone)]
 pub struct GuardInputs {
     suspects: BTreeSet<Epoch>,
     unhealthy: BTreeSet<Epoch>,

@@ -66,6 +66,7 @@ impl Draft<'_> {
             Command::Lead { cluster } => self.state.cluster.id = self.state.cluster.id.or(Some(cluster)),
             Command::Tick => {}
             Command::Upgrade { format, able } => self.upgrade(format, &able)?,
+            Command::UseKubernetes => self.state.cluster.kubernetes = true,
             Command::Members(members) => self.set_members(members),
             Command::Leaving { id, leaving } => self.set_leaving(id, leaving)?,
             Command::Panel(panel) => self.set_panel(panel),

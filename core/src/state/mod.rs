@@ -56,6 +56,8 @@ pub struct Cluster {
     pub format: Format,
     /// The decision that applied the spec. Zero before the first.
     pub spec_revision: u64,
+    /// Some coordinator has had a kubeconfig. One that starts without its own does not undo that.
+    pub kubernetes: bool,
     pub members: Vec<Member>,
     pub leaving: BTreeSet<CoordinatorId>,
     pub panel: Vec<Name>,

@@ -226,7 +226,12 @@ fn rack_whose_power_has_just_returned() -> Office {
 fn a_rack_gets_time_to_boot_from_when_its_bmcs_answer_again() {
     let mut office = rack_whose_power_has_just_returned();
     assert_eq!(office.switched, []);
-    assert!(office.leader.obstacle(&name("a"), office.log.node("a")).is_some_and(|why| why.contains("its grace")));
+    assert!(
+        office
+            .leader
+            .obstacle(&office.me, &name("a"), office.log.node("a"), office.now)
+            .is_some_and(|why| why.contains("its grace"))
+    );
     office.pass(35, &ALL[2..]);
     assert_eq!(office.switched, [Switch::Off; 2]);
 }

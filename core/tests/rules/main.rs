@@ -5,13 +5,16 @@
 mod agents;
 mod bad_day;
 mod bounds;
+mod deletions;
 mod entries;
 mod guards;
+mod handover;
 mod instances;
 mod leading;
 mod log;
 mod names;
 mod office;
+mod panel;
 mod proving;
 mod releasing;
 mod restarts;

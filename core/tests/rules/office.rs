@@ -12,6 +12,7 @@ use picket_core::{
     message::{Admission, Claim, Heartbeat, Inquiry, Peer, Report, Silence, Testimony},
     names::{CoordinatorId, Nonce},
     power::{Belonging, Power, PowerError, Reading, Switch},
+    reach::Reach,
     release::{Marked, Progress, Step},
     state::Incarnation,
     terms::GrantorId,
@@ -49,6 +50,9 @@ pub struct Office {
     pub permitted: BTreeSet<Peer>,
     /// What agents report, where that is more than their heartbeat.
     pub reports: BTreeMap<&'static str, Report>,
+    /// What the other coordinators say that they can do, and to whom the leader has tried to hand over.
+    pub reaches: BTreeMap<Peer, Reach>,
+    pub handed_to: Vec<CoordinatorId>,
 }
 
 impl Office {
@@ -64,7 +68,8 @@ impl Office {
         let now = Instant(1);
         let mut me = Coordinator::new(CoordinatorId(1), Nonce(1), Revocations::default(), now);
         me.state = log.state.clone();
-        let leader = Leader::new(Setup { term: 1, cluster: CLUSTER, kubernetes });
+        me.has_kubeconfig = kubernetes;
+        let leader = Leader::new(Setup { term: 1, cluster: CLUSTER });
         let switched = Vec::new();
         Self {
             log,
@@ -83,6 +88,8 @@ impl Office {
             stopping: BTreeSet::new(),
             permitted: BTreeSet::new(),
             reports: BTreeMap::new(),
+            reaches: BTreeMap::new(),
+            handed_to: Vec::new(),
         }
     }
 
@@ -121,7 +128,8 @@ impl Office {
                 self.log.clock = self.log.clock.max(proposal.clock);
                 Reply::Proposed(Some(self.log.commit(proposal.command)))
             }
-            Effect::Read { .. } if !self.devices_answer => {
+            Effect::Read { device, .. } if !self.devices_answer => {
+                self.me.read_device(&device.node, &device.level, self.now, false);
                 Reply::Read(Err(PowerError { cause: "no answer".into(), may_land: false }))
             }
             Effect::Read { .. } => Reply::Read(Ok(Reading {
@@ -145,6 +153,10 @@ impl Office {
                 Reply::Released(Ok(Progress::Waiting("it is NotReady".into())))
             }
             Effect::Release { .. } => Reply::Released(Ok(Progress::Done)),
+            Effect::HandOver { to, .. } => {
+                self.handed_to.push(to);
+                Reply::HandedOver
+            }
             Effect::Inquire { peer, inquiry, .. } => {
                 self.permitted.extend(inquiry.may_stop.then(|| peer.clone()));
                 Reply::Testified(self.testify(&peer, &inquiry))
@@ -174,6 +186,7 @@ impl Office {
             contradicted: Vec::new(),
             build: Build::this(),
             stopping,
+            reach: self.reaches.get(peer).cloned(),
         })
     }
 }

@@ -86,6 +86,7 @@ impl State {
             ancestors: load(&self.ancestors),
             format: FORMAT,
             spec_revision: self.spec_revision,
+            kubernetes: false,
             members: load(&self.members),
             leaving: load(&self.leaving),
             panel: self.panel.clone(),

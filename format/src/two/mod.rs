@@ -37,6 +37,8 @@ record! {
         "ancestors" ancestors: Vec<u64>,
         "format" format: u32,
         "specRevision" spec_revision: u64,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        "kubernetes" kubernetes: bool,
         "members" members: Vec<Member>,
         "leaving" leaving: BTreeSet<u64>,
         "panel" panel: Vec<Name>,

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     choices::Nemesis::*,
     lab::{Bmc, BmcMode, Host, Unit},
-    site::Site,
+    site::{COORDINATOR_PORT, Site},
     time::{secs, wait_until},
 };
 
@@ -62,6 +62,8 @@ impl<'a> Blow<'a> {
             DiskStall => format!("disk stalled on {who}"),
             BmcDead => format!("BMC of {who} dead"),
             BmcSlow => format!("BMC of {who} slow"),
+            DeafLeader => format!("nobody can dial {who}"),
+            HubLeader => format!("{who} has no route to the BMCs"),
             Membership => format!("{who} removed, wiped and added"),
             SwitchReboot => format!("switch of {who} rebooting"),
             PowerDip => format!("power dip on {who}"),
@@ -102,6 +104,7 @@ impl<'a> Blow<'a> {
             DiskStall => hosts.iter().try_for_each(|host| host.disk()?.stall()),
             BmcDead => self.bmc()?.set_mode(BmcMode::Dead),
             BmcSlow => self.bmc()?.set_mode(BmcMode::Slow(secs(1))),
+            DeafLeader | HubLeader => self.set_handicapped(true),
             Membership => hosts.iter().try_for_each(|host| self.remove(host)),
             Shutdown => self.raggedly(|host| self.unit(host).stop().and_then(|_| host.power_cut())),
         }
@@ -132,6 +135,7 @@ impl<'a> Blow<'a> {
             DiskFull => hosts.iter().try_for_each(|host| host.disk()?.free()),
             DiskStall => hosts.iter().try_for_each(|host| host.disk()?.resume()),
             BmcDead | BmcSlow => self.bmc()?.set_mode(BmcMode::Working),
+            DeafLeader | HubLeader => self.set_handicapped(false),
             Membership => hosts.iter().try_for_each(|host| self.add(host)),
             SwitchReboot => self.raggedly(|host| self.cluster.lab.network().heal(host)),
             PowerDip | Shutdown => {
@@ -144,6 +148,14 @@ impl<'a> Blow<'a> {
                 Ok(())
             }
         }
+    }
+
+    fn set_handicapped(&self, handicapped: bool) -> Result<()> {
+        let network = self.cluster.lab.network();
+        self.coordinators.iter().try_for_each(|host| match self.step.nemesis {
+            DeafLeader => network.set_firewalled(host, COORDINATOR_PORT, handicapped),
+            _ => network.set_reaches_bmcs(host, !handicapped),
+        })
     }
 
     /// Each host at its own time in the rhythm.

@@ -181,7 +181,7 @@ impl Schedule {
             Pause => &[&[either], &[Leader]],
             Clock => &[&[Leader, victim]],
             DiskFull => &[&[Leader], &[Coordinators]],
-            DiskStall => &[&[Leader]],
+            DiskStall | DeafLeader | HubLeader => &[&[Leader]],
             Membership => &[&[coordinator]],
             SwitchReboot | PowerDip | Shutdown => return self.mishap(nemesis),
         };

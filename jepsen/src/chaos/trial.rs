@@ -158,6 +158,8 @@ impl Trial {
         let leader = self.cluster.site.leader()?;
         let alone = steps.iter().all(|step| step.slot() != Slot::Coordinators);
         let blows: Vec<_> = steps.into_iter().map(|step| Blow::aim(&self.cluster, step, &leader)).collect();
+        let (handicaps, blows): (Vec<_>, Vec<_>) = blows.into_iter().partition(|blow| blow.step.nemesis.is_handicap());
+        let handicaps: Vec<_> = handicaps.into_iter().map(|blow| self.strike(blow, alone)).collect::<Result<_>>()?;
         // Long enough for the round's other faults to end, and for a release that is overdue to show as one.
         let others = blows.iter().map(|blow| blow.step.after + blow.step.lasts).max().unwrap_or_default();
         let patience = others + secs(TO_FINISH as u64 + 5);
@@ -177,6 +179,7 @@ impl Trial {
             let threads: Vec<_> = blows.into_iter().map(|blow| scope.spawn(move || play(blow))).collect();
             threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("a nemesis panicked"))?)
         })?;
+        handicaps.into_iter().try_for_each(Inflicted::mend)?;
         self.recover()
     }
 

@@ -62,6 +62,9 @@ struct Faults {
     /// From, to.
     blocked: BTreeSet<(u8, u8)>,
     hung: BTreeSet<u8>,
+    /// The host, and its TCP port.
+    firewalled: BTreeSet<(u8, u16)>,
+    without_bmcs: BTreeSet<u8>,
     dead_udp_ports: BTreeSet<u16>,
 }
 
@@ -77,6 +80,12 @@ impl Faults {
             // Neighbour discovery must pass, or a one-way fault would soon work both ways.
             let (from, to) = (net.port(from), net.port(to));
             let _ = writeln!(crossing, "iifname {from} oifname {to} meta l4proto {{ tcp, udp }} drop");
+        }
+        for (net, &(number, port)) in self.firewalled.iter().flat_map(|closed| Net::BOTH.map(|net| (net, closed))) {
+            let _ = writeln!(crossing, "oifname {} tcp dport {port} drop", net.port(number));
+        }
+        for &number in &self.without_bmcs {
+            let _ = writeln!(arriving, "iifname {} meta l4proto udp drop", Net::A.port(number));
         }
         let local: String = self.dead_udp_ports.iter().map(|port| format!("udp dport {port} drop\n")).collect();
         let chain =
@@ -132,6 +141,17 @@ impl Network {
                 }
             }
         })
+    }
+
+    /// Drops what other hosts send to a TCP port of `host`, or stops doing so. It can still dial them.
+    pub fn set_firewalled(&self, host: &Host, port: u16, closed: bool) -> Result<()> {
+        let what = format!("port {port} {}", if closed { "closed" } else { "opened" });
+        self.change(host.name(), &what, |faults| toggle(&mut faults.firewalled, (host.number(), port), closed))
+    }
+
+    pub fn set_reaches_bmcs(&self, host: &Host, reaches: bool) -> Result<()> {
+        let what = if reaches { "route to the BMCs back" } else { "route to the BMCs lost" };
+        self.change(host.name(), what, |faults| toggle(&mut faults.without_bmcs, host.number(), !reaches))
     }
 
     /// Ends every cut, block and partition that involves `host`.

@@ -95,6 +95,24 @@ pub fn stalled_leader(lab: &Lab) -> Result<()> {
     outcome.check_valid()
 }
 
+/// Each handicap lasts until a node that only its BMC can fence has been released.
+pub fn handicapped_leader(lab: &Lab) -> Result<()> {
+    let outcome = trial(lab, "handicapped-leader", Fittings::default(), |trial| {
+        let (site, victim) = (&trial.cluster.site, &trial.cluster.nodes[POWER_ONLY]);
+        [HubLeader, DeafLeader].into_iter().try_for_each(|nemesis| {
+            let (leader, epoch) = (site.leader()?, site.epoch(victim.name())?);
+            let handicap = trial.begin(Step::new(nemesis, &[Leader]), &leader)?;
+            let cut = trial.begin(Step::new(Isolate, &[Node(POWER_ONLY)]), &leader)?;
+            site.wait_for_event(victim.name(), epoch, "released")?;
+            ensure!(site.leader()? != leader, "{leader} still leads");
+            cut.mend()?;
+            handicap.mend()?;
+            trial.recover()
+        })
+    })?;
+    outcome.check_valid()
+}
+
 /// The lease proof's one assumption, broken: the watchdog says all the right things, and never fires.
 pub fn dead_watchdog(lab: &Lab) -> Result<()> {
     let outcome = trial(lab, "control-dead-watchdog", Fittings::default(), |trial| {

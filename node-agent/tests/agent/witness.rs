@@ -25,7 +25,7 @@ async fn beat(client: &mut Client, heartbeat: v1::Heartbeat) -> Result<Verdict, 
 
 /// Whether the witness testified to the revocation.
 async fn revoke(client: &mut Client, epoch: u64) -> Result<bool, Code> {
-    let inquiry = v1::Inquiry { cluster: CLUSTER.0, about: Vec::new(), revoke: vec![epoch], may_stop: None };
+    let inquiry = v1::Inquiry { cluster: CLUSTER.0, about: Vec::new(), revoke: vec![epoch], ..Default::default() };
     Ok(client.inquire(inquiry).await.map_err(|status| status.code())?.get_ref().revoked.contains_key(&epoch))
 }
 
@@ -59,13 +59,13 @@ async fn bad_messages_get_errors_and_do_no_harm() {
     ] {
         assert_eq!(beat(&mut agent, v1::Heartbeat { claim: Some(claim), ..heartbeat(9) }).await, Err(code));
     }
-    let foreign = v1::Inquiry { cluster: CLUSTER.0 + 1, about: Vec::new(), revoke: vec![9], may_stop: None };
+    let foreign = v1::Inquiry { cluster: CLUSTER.0 + 1, about: Vec::new(), revoke: vec![9], ..Default::default() };
     assert_eq!(coordinator.inquire(foreign).await.unwrap_err().code(), Code::FailedPrecondition);
     let huge = v1::Inquiry {
         cluster: CLUSTER.0,
         about: vec![u64::MAX; wire::MAX_MESSAGE / 8],
         revoke: vec![9],
-        may_stop: None,
+        ..Default::default()
     };
     assert_eq!(coordinator.inquire(huge).await.unwrap_err().code(), Code::OutOfRange);
     assert_eq!(beat(&mut agent, heartbeat(9)).await, Ok(Verdict::Promise));

@@ -199,7 +199,7 @@ impl World {
         self.store_memory(m);
         for (peer, mut heartbeat) in round {
             self.process(m).agent.vet_heartbeat(&mut heartbeat, true);
-            let Some((host, receiver)) = self.find(&peer) else { continue };
+            let Some((host, receiver)) = self.find(&peer).filter(|&(host, _)| self.can_dial(m, host)) else { continue };
             if self.duplicates(m, host) {
                 let (peer, heartbeat) = (peer.clone(), heartbeat.clone());
                 self.send(m, host, receiver, move |w| w.grant((m, pid), host, peer, heartbeat));

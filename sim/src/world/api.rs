@@ -208,6 +208,10 @@ impl Api for Client {
         let uid = pod.uid.clone();
         let delete = move |w: &mut World, _| {
             let pod = w.kubernetes.pods.iter_mut().find(|pod| pod.uid.to_string() == uid).ok_or(ApiError::Changed)?;
+            if w.now < pod.protected_until {
+                w.reached("a webhook denies a deletion");
+                return Err(ApiError::Denied("a webhook".into()));
+            }
             let before = *pod;
             pod.terminating = true;
             trace!(w, "Picket deletes pod {uid} with {grace_seconds} s of grace");

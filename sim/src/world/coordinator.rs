@@ -15,7 +15,7 @@ use picket_core::{
 use picket_format::Replica;
 
 use super::{World, clock::Clock, index, name, network::FIRST_SEAT, schedule::Pid, trace, writing::Writer};
-use crate::{Plan, Promise, dice::Dice};
+use crate::{Handicap, Plan, Promise, dice::Dice};
 
 /// A coordinator's host and disk.
 pub struct Seat {
@@ -103,6 +103,7 @@ impl World {
         let seat = &mut self.seats[c];
         let run = Nonce(self.dice.next());
         let mut core = Coordinator::new(seat.member.id, run, seat.revocations.clone(), clock.read(self.now));
+        core.has_kubeconfig = self.plan.kubernetes && !self.plan.is_handicapped(c, Handicap::NoKubeconfig);
         let replica;
         (replica, core.state) = self.log.base.clone();
         if c == 0 && self.now < self.plan.upgraded_at {
@@ -154,8 +155,7 @@ impl World {
     }
 
     pub fn take_office(&mut self, c: usize) {
-        let setup =
-            Setup { term: self.log.term, cluster: ClusterId(self.dice.next()), kubernetes: self.plan.kubernetes };
+        let setup = Setup { term: self.log.term, cluster: ClusterId(self.dice.next()) };
         let process = self.member(c);
         (process.leader, process.sighted) = (Some(Leader::new(setup)), None);
         self.step_soon(c);
@@ -191,7 +191,7 @@ impl World {
             return self.crash_coordinator(c);
         }
         let (term, now) = (self.log.term, self.now);
-        if self.effective_leader().is_some_and(|leader| self.seats_talk(c, leader)) {
+        if self.effective_leader().is_some_and(|leader| self.seats_talk(leader, c)) {
             if self.member(c).leader.take_if(|leader| leader.term() < term).is_some() {
                 self.reached("a deposed leader acts before it knows");
             }
@@ -222,6 +222,7 @@ impl World {
     fn step(&mut self, c: usize) {
         let (now, time) = (self.seat_time(c), self.wall_time());
         self.member(c).core.tick(now);
+        self.run_trials(c);
         if self.member(c).leader.is_none() {
             return;
         }
@@ -242,6 +243,7 @@ impl World {
                 Effect::Inquire { peer, inquiry, deadline, .. } => w.inquire(caller, peer, inquiry, deadline),
                 Effect::Read { device, .. } => w.read_power(caller, device),
                 Effect::Switch { device, action, switch } => w.switch_power(caller, device, action, switch),
+                Effect::HandOver { to, why } => w.hand_over(caller, to, &why),
                 Effect::Release { node, step } => w.run_release_step(caller, node, step),
             });
         }
@@ -270,7 +272,7 @@ impl World {
             }
         };
         let (home, clock) = (self.seats[caller.seat].host, self.member(caller.seat).clock);
-        if let Some((host, pid)) = self.find(&peer) {
+        if let Some((host, pid)) = self.find(&peer).filter(|&(host, _)| self.can_dial(home, host)) {
             let answer = answer.clone();
             self.send(home, host, pid, move |w| {
                 let testimony = w.testify(&peer, &inquiry);

@@ -6,6 +6,7 @@ use picket_core::{agent::Memory, names::Nonce, state::State};
 
 use super::{
     SECOND, World,
+    agent::Afterwards,
     machine::End,
     network::{API, HOSTS},
     trace,
@@ -28,6 +29,12 @@ pub struct Weather {
     /// What an operator saved, for the restore that is to come.
     pub saved: Option<State>,
     pub restoring: bool,
+    /// The plan's handicap is in force.
+    pub handicapped: bool,
+    /// That coordinator is elected once more, as soon as there is a release to make.
+    pub reelects: bool,
+    /// The machines that a forecast was asked about, and that then died.
+    pub doomed: Vec<usize>,
 }
 
 impl World {
@@ -35,6 +42,9 @@ impl World {
         trace!(self, "faults begin");
         if let Climate::BadDay(mishap) = self.plan.climate {
             return self.have_bad_day(mishap);
+        }
+        if let Climate::Forecast(_) = self.plan.climate {
+            return self.test_forecast();
         }
         self.weather.stormy_until = self.now + SEASON;
         match self.plan.climate {
@@ -95,8 +105,14 @@ impl World {
     fn strike_machine(&mut self, m: usize, span: Duration) {
         trace!(self, "n{m} is next");
         let (now, hosts) = (self.now, 0..HOSTS);
+        let is_named = self.is_named(m);
         let Some(boot) = &mut self.machines[m].boot else { return };
         match self.dice.below(18) {
+            0 if is_named => self.delete_instance(m),
+            1 if self.dice.percent(40) => {
+                self.fault("a machine is shut down with its pods on it", span);
+                self.stop_agent(m, Afterwards::ShutDown);
+            }
             0 | 1 => {
                 self.fault("a machine loses power", span);
                 self.power_off(m, End::Fault);
@@ -220,7 +236,7 @@ impl World {
             Climate::Victims | Climate::Deceit(_) => {
                 self.weather.coordinator_rests_until <= self.now && !self.weather.membership_changed
             }
-            Climate::Upkeep | Climate::BadDay(_) => false,
+            Climate::Upkeep | Climate::BadDay(_) | Climate::Forecast(_) => false,
         };
         if may && self.is_stormy() {
             self.weather.coordinator_rests_until = self.now + span + 3 * SECOND;
@@ -311,6 +327,7 @@ impl World {
             2 => self.cut_off_coordinators(m, span),
             3 => self.after(delay, move |w| w.strike_coordinator(span)),
             4 => self.after(delay, move |w| w.strike_machine(w.plan.exposed - 1, span)),
+            5 if self.plan.kubernetes => self.protect_pod(m, span * 2),
             _ => {}
         }
     }

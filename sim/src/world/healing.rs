@@ -148,7 +148,9 @@ impl World {
         let contradicted =
             node.cloned || shown.is_some_and(|boot| *boot != current.boot_id && !node.earlier_boots.contains(boot));
         let mut levels = node.settings.fence.iter().enumerate();
-        let reads_off = levels.any(|(at, level)| node.trusts(&level.id()) && self.reading(m, at).power == Power::Off);
+        let reads_off = levels.any(|(at, level)| {
+            node.trusts(&level.id()) && matches!(self.reading(m, at).power, Power::Off | Power::Gone)
+        });
         let gate = self.judge.ended(boot_of(current)).zip(current.facts.gate_timeout);
         let may_be_made_anew = self.is_named(m) || self.plan.machines[m].replaced;
         let gate_holds = !may_be_made_anew && gate.is_some_and(|(ended, timeout)| self.now < ended + timeout);

@@ -118,6 +118,9 @@ impl World {
         trace!(self, "{name} {}: {detail}", kind.name());
         match kind {
             Kind::Fenced => {
+                if std::mem::take(&mut self.weather.reelects) {
+                    self.after(Duration::ZERO, |w| w.elect_seat(0));
+                }
                 let fenced = self.log.truth.nodes[name].incarnations().rfind(|known| Some(known.epoch) == *epoch);
                 let boot = boot_of(fenced.expect("a fenced incarnation is kept"));
                 match self.judge.ended[boot] {
@@ -138,12 +141,16 @@ impl World {
             {
                 self.violate(Promise::NoHarm, format!("{name} has an identity of its own: {detail}"));
             }
-            Kind::Condemned if index(name) >= self.plan.exposed && !self.was_switched_off(index(name)) => {
+            Kind::Condemned if self.is_healthy(index(name)) && !self.was_switched_off(index(name)) => {
                 self.violate(Promise::NoHarm, format!("{name} is healthy, and was condemned: {detail}"));
             }
             Kind::Condemned => self.strike_while_condemned(index(name)),
             _ => {}
         }
+    }
+
+    fn is_healthy(&self, m: usize) -> bool {
+        m >= self.plan.exposed && !self.weather.doomed.contains(&m)
     }
 
     /// On these days a boot ends for longer than Picket need wait with a proof that takes no force.
@@ -154,7 +161,7 @@ impl World {
 
     /// A machine need not have booted to be harmed.
     pub fn judge_force(&mut self, m: usize) {
-        if m >= self.plan.exposed {
+        if self.is_healthy(m) {
             self.violate(Promise::NoHarm, format!("n{m} is healthy, and is switched off or deleted"));
         }
     }
@@ -166,7 +173,7 @@ impl World {
         let admitted = current.is_some_and(|current| current.is_live() && boot_of(current) == boot);
         if by == End::PowerCommand && admitted {
             self.violate(Promise::NoHarm, format!("a power command ended boot {boot} of n{m}, which is admitted"));
-        } else if m >= self.plan.exposed && by != End::Operator {
+        } else if self.is_healthy(m) && by != End::Operator {
             self.violate(Promise::NoHarm, format!("n{m} is healthy, and was reset by: {by:?}"));
         }
     }

@@ -42,6 +42,8 @@ pub struct Pod {
     pub machine: usize,
     pub bound: Duration,
     pub terminating: bool,
+    /// Until then a webhook denies its deletion.
+    pub protected_until: Duration,
 }
 
 impl Kubernetes {
@@ -69,8 +71,15 @@ impl World {
         self.kubernetes.down_until <= self.now
     }
 
-    fn reaches_api(&self, host: usize) -> bool {
+    pub fn reaches_api(&self, host: usize) -> bool {
         self.api_is_up() && self.connected(host, API)
+    }
+
+    pub fn protect_pod(&mut self, m: usize, span: Duration) {
+        if let Some(pod) = self.kubernetes.pods.iter_mut().find(|pod| pod.machine == m) {
+            pod.protected_until = self.now + span;
+            self.fault("a webhook denies a pod's deletion", span);
+        }
     }
 
     fn kubelet_reaches_api(&self, m: usize) -> bool {
@@ -130,7 +139,14 @@ impl World {
         let Some(workload) = pending.or(new) else { return };
         (api.version, api.workloads) = (api.version + 1, api.workloads.max(workload + 1));
         let uid = api.version as usize;
-        api.pods.push(Pod { uid, workload, machine, bound: self.now, terminating: false });
+        api.pods.push(Pod {
+            uid,
+            workload,
+            machine,
+            bound: self.now,
+            terminating: false,
+            protected_until: Duration::ZERO,
+        });
         trace!(self, "pod {uid} of workload {workload} is bound to n{machine}");
         if late.is_some() {
             self.fault("a pod is bound to a tainted node", Duration::ZERO);
@@ -154,8 +170,10 @@ impl World {
 
     /// A leader's watch of the Nodes, and its probe of whether the API takes writes.
     fn show_nodes(&mut self, c: usize) {
-        let leading =
-            self.seats[c].process.as_ref().filter(|process| process.leader.is_some() && self.is_awake(process.pid));
+        let leading = self.seats[c]
+            .process
+            .as_ref()
+            .filter(|process| process.leader.is_some() && process.core.has_kubeconfig && self.is_awake(process.pid));
         let Some(sighted) = leading.map(|process| process.sighted) else { return };
         let (reached, version) = (self.reaches_api(self.seats[c].host), self.kubernetes.version);
         let mut sightings = vec![Sighting::Writable(reached)];
@@ -178,6 +196,9 @@ impl World {
             sightings.push(Sighting::Listed(names));
         }
         let now = self.seat_time(c);
+        if !reached {
+            self.member(c).core.doubt_kubernetes(now);
+        }
         if let Some(leader) = &mut self.member(c).leader {
             sightings.into_iter().for_each(|sighting| leader.sight(sighting, now));
             let caller = Caller { seat: c, term: leader.term(), pid: self.member(c).pid, ticket: None };

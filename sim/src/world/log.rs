@@ -72,9 +72,11 @@ impl Log {
 }
 
 impl World {
+    /// Over a connection that `one` opens.
     pub fn seats_talk(&self, one: usize, other: usize) -> bool {
         let awake = |c: usize| self.seats[c].process.as_ref().is_some_and(|process| self.is_awake(process.pid));
-        awake(one) && awake(other) && self.connected(self.seats[one].host, self.seats[other].host)
+        let (from, to) = (self.seats[one].host, self.seats[other].host);
+        awake(one) && awake(other) && self.connected(from, to) && self.can_dial(from, to)
     }
 
     pub fn reaches_majority(&self, c: usize, voters: &[usize]) -> bool {
@@ -106,6 +108,10 @@ impl World {
             return;
         }
         let c = self.dice.pick(&able);
+        self.elect_seat(c);
+    }
+
+    pub fn elect_seat(&mut self, c: usize) {
         let survivors = self.dice.below(self.log.tail.len() + 1);
         for entry in std::mem::take(&mut self.log.tail).into_iter().take(survivors) {
             self.reached("a new leader commits its predecessor's entry");

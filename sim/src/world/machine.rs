@@ -23,6 +23,8 @@ pub struct Machine {
     board: usize,
     /// How many machines have had its name before it.
     pub generation: u32,
+    /// Its cloud has deleted it, and has made no other yet.
+    pub deleted: bool,
     pub watchdog_is_dead: bool,
     pub passed_test: Option<u64>,
     pub next_boot_skips_gate: bool,
@@ -88,6 +90,7 @@ impl Machine {
             devices,
             board: if let [Wiring::Twin(twin)] = hardware.levels[..] { m.min(twin) } else { m },
             generation: 0,
+            deleted: false,
             watchdog_is_dead: hardware.failed_self_test,
             passed_test: None,
             next_boot_skips_gate: false,
@@ -119,7 +122,7 @@ impl World {
         if machine.powered || machine.unplugged {
             return;
         }
-        machine.powered = true;
+        (machine.powered, machine.deleted) = (true, false);
         let (cycles, firmware) = (machine.cycles, std::mem::take(&mut machine.firmware));
         let start_up = if self.now.is_zero() { self.dice.millis(0, 500) } else { self.dice.millis(300, 4000) };
         self.after(start_up + firmware, move |w| {

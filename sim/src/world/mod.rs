@@ -8,6 +8,8 @@ mod clock;
 mod coordinator;
 mod deceit;
 mod faults;
+mod forecast;
+mod handicaps;
 mod healing;
 mod judge;
 mod kubernetes;

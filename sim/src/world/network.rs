@@ -28,7 +28,7 @@ impl World {
     }
 
     fn passes(&self, from: usize, to: usize) -> bool {
-        from == to || self.network.cut_until[from][to] <= self.now
+        from == to || self.network.cut_until[from][to] <= self.now && !self.lacks_route(from, to)
     }
 
     pub fn connected(&self, one: usize, other: usize) -> bool {

@@ -55,7 +55,7 @@ impl World {
         }
     }
 
-    fn apply(&mut self, spec: Spec) {
+    pub fn apply(&mut self, spec: Spec) {
         self.command(Command::Apply { spec: Box::new(spec), by: operator() });
     }
 

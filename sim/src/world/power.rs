@@ -8,7 +8,7 @@ use picket_core::{
 };
 
 use super::{World, coordinator::Caller, index, machine::End, revivals::Accepted, trace};
-use crate::{Promise, plan::Wiring};
+use crate::{Handicap, Promise, plan::Wiring};
 
 pub struct Device {
     wiring: Wiring,
@@ -55,6 +55,9 @@ impl World {
 
     pub fn reading(&self, m: usize, level: usize) -> Reading {
         let (device, machine) = (&self.machines[m].devices[level], &self.machines[self.wired_to(m, level)]);
+        if machine.deleted {
+            return Reading { power: Power::Gone, belonging: Belonging::Unknown, identifiers: Default::default() };
+        }
         let power = device.lies.clone().unwrap_or(if machine.powered { Power::On } else { Power::Off });
         let (power, belonging) = match device.wiring {
             Wiring::Bmc | Wiring::Twin(_) | Wiring::Hypervisor | Wiring::Named { verified: true } => {
@@ -101,13 +104,23 @@ impl World {
         self.maybe_make_anew(m, 15);
         let there = self.device_delay(m, level, left);
         let back = self.device_delay(m, level, left - there);
-        if there + back == left || self.now < self.machines[m].devices[level].dead_until {
-            return self.on(caller.pid, left, move |w| w.reply(caller, Reply::Read(Err(failure("no answer", false)))));
+        let (c, began) = (caller.seat, self.seat_time(caller.seat));
+        let identity = device.identity.clone();
+        let end = move |w: &mut World, result: Result<Reading, PowerError>| {
+            w.member(c).core.read_device(&device.node, &device.level, began, result.is_ok());
+            w.reply(caller, Reply::Read(result));
+        };
+        if there + back == left || !self.device_answers(c, m, level) {
+            return self.on(caller.pid, left, move |w| end(w, Err(failure("no answer", false))));
         }
         self.after(there, move |w| {
-            let reading = w.reading_for(m, level, &device.identity);
-            w.on(caller.pid, back, move |w| w.reply(caller, Reply::Read(Ok(reading))));
+            let reading = w.reading_for(m, level, &identity);
+            w.on(caller.pid, back, move |w| end(w, Ok(reading)));
         });
+    }
+
+    pub fn device_answers(&self, c: usize, m: usize, level: usize) -> bool {
+        self.machines[m].devices[level].dead_until <= self.now && !self.suffers(c, Handicap::NoDevices)
     }
 
     pub fn switch_power(&mut self, caller: Caller, device: leader::Device, action: u64, switch: Switch) {
@@ -125,11 +138,11 @@ impl World {
         let fail = |w: &mut World, wait, cause: &'static str, may_land| {
             w.on(caller.pid, wait, move |w| w.reply(caller, failed_switch(cause, may_land)));
         };
-        let Device { wiring, dead_until, slow_until, .. } = self.machines[m].devices[level];
+        let Device { wiring, slow_until, .. } = self.machines[m].devices[level];
         if left.is_zero() {
             self.reached("a stalled leader misses a power deadline");
             return fail(self, left, "the deadline passed", false);
-        } else if self.now < dead_until {
+        } else if !self.device_answers(caller.seat, m, level) {
             return fail(self, left, "no answer", false);
         } else if wiring == Wiring::Stranger {
             return fail(self, Duration::ZERO, "it is another machine's", false);
@@ -152,8 +165,11 @@ impl World {
             };
             let back = w.device_delay(m, level, left - there);
             // A driver reads the device right before each command.
-            let Reading { belonging, identifiers, .. } = w.reading_for(m, level, &device.identity);
-            if device.instance.is_not(&belonging, &identifiers) {
+            let Reading { power, belonging, identifiers } = w.reading_for(m, level, &device.identity);
+            if power == Power::Gone {
+                let missing = failed_switch("there is no such instance", false);
+                return reply(w, back, if switch == Switch::Replace { Reply::Switched(Ok(())) } else { missing });
+            } else if device.instance.is_not(&belonging, &identifiers) {
                 w.reached("a power command spares a successor");
                 let spared = failed_switch("another machine has its name", false);
                 return reply(w, back, if switch == Switch::Replace { Reply::Switched(Ok(())) } else { spared });

@@ -35,6 +35,14 @@ impl World {
         }
     }
 
+    /// As a cloud takes back a Spot instance. Only an operator makes another.
+    pub fn delete_instance(&mut self, m: usize) {
+        self.fault("a cloud deletes an instance", Duration::ZERO);
+        self.power_off(m, End::Fault);
+        let machine = &mut self.machines[m];
+        (machine.deleted, machine.has_fresh_disk, machine.generation) = (true, true, machine.generation + 1);
+    }
+
     pub fn make_anew(&mut self, m: usize, by: End) {
         self.power_off(m, by);
         self.machines[m].generation += 1;

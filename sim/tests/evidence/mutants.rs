@@ -122,3 +122,13 @@ fn a_coordinator_that_takes_the_quorum_with_it_at_once() {
 fn the_gate_of_an_instance_that_may_be_made_anew() {
     assert_simulation_catches(Mutant::GateOfSuccessor, Promise::OneWriter);
 }
+
+#[test]
+fn a_leader_that_never_hands_over() {
+    assert_simulation_catches(Mutant::NoHandover, Promise::ItFinishes);
+}
+
+#[test]
+fn a_missing_kubeconfig_for_a_missing_kubernetes() {
+    assert_simulation_catches(Mutant::OwnKubeconfig, Promise::ItFinishes);
+}

@@ -17,6 +17,8 @@ const RARE: &[(&str, &[&str])] = &[
     ("held", &["massSilence", "startGrace", "witnesses", "stopGrace", "maintenance", "maxUnhealthy", "maxPerHour"]),
     ("held", &["controlPlaneMajority", "coordinatorMajority", "neverReady"]),
     ("left-off", &["maxPerHour"]),
+    ("forecast", &["power", "lease", "NoQuorum", "Guard(MassSilence)", "NoProof", "TooFewGrantors", "NoEvidence"]),
+    ("fault", &["a cloud deletes an instance", "a leader cannot do all of its work"]),
     ("rejoined", &[""]),
     ("forgotten", &[""]),
     ("started", &[""]),
@@ -55,6 +57,8 @@ const RARE: &[(&str, &[&str])] = &[
             "an entry that another overtook has no effect",
             "a coordinator starts from a snapshot",
             "a coordinator is removed",
+            "a leader hands over",
+            "a webhook denies a deletion",
         ],
     ),
 ];

@@ -72,7 +72,7 @@ pub fn run(lab: &Lab) -> Result<()> {
         let victim = Victim::new(&site, &n1)?;
         spare.set_mode(BmcMode::Dead)?;
         n1.power_cut()?;
-        let stuck = |node: &Value| node["state"] == "condemned" && node["waitingFor"].is_string();
+        let stuck = |node: &Value| node["state"] == "condemned" && node["stuck"] == true;
         site.wait_for_node("n1", "its fence to be stuck", stuck)?;
         spare.set_mode(BmcMode::Working)?;
         victim.wait_for_proof("power", &[Cause::PowerCut])?;
@@ -107,7 +107,7 @@ pub fn run(lab: &Lab) -> Result<()> {
         apply(&site, &spec(&[&first], &other))?;
         site.wait_for_findings(&["problem deviceUnreachable n2"])?;
         site.admin(&["fence", "n2", "--yes", "--no-wait"])?;
-        site.wait_for_node("n2", "its fence to be stuck", |node| node["waitingFor"].is_string())?;
+        site.wait_for_node("n2", "its fence to be stuck", |node| node["stuck"] == true)?;
         keep_outputs()?;
         fs::write(format!("{SECRETS}/bmc"), &right)?;
         victim.wait_for_proof("power", &[Cause::Bmc])?;
