@@ -60,7 +60,14 @@ impl Credentials {
         writes.extend(is_signed.then_some((CERT, &new.cert)));
         writes.extend(is_later.then_some((CA, &new.ca)));
         let stored = writes.iter().try_for_each(|(name, text)| bundle::replace_file(dir, name, text.as_bytes()));
-        stored.and_then(|()| self.reload()).map_err(|error| error.to_string())?;
+        match stored {
+            // A full or read-only disk must not cut a node off. The next start renews the stored one again.
+            Err(error) if is_signed && !is_later => {
+                tracing::warn!("the renewed certificate is kept only in memory: {error}");
+                *self.0.current.write().unwrap_or_else(PoisonError::into_inner) = loaded.into();
+            }
+            stored => stored.and_then(|()| self.reload()).map(drop).map_err(|error| error.to_string())?,
+        }
         Ok(!writes.is_empty())
     }
 }

@@ -37,7 +37,7 @@ pub(super) struct Shared {
     identity: Identity,
     /// The files that `current` came from. Held for a whole reload, so that an older read cannot win.
     files: Mutex<Files>,
-    current: RwLock<Arc<Loaded>>,
+    pub current: RwLock<Arc<Loaded>>,
     denied: RwLock<BTreeSet<String>>,
     /// Held while a renewal is written.
     pub adopting: Mutex<()>,

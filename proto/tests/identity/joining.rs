@@ -11,6 +11,7 @@ use picket_proto::{
     pki::LIFETIME,
     renewal,
     tls::{self, Credentials, Renewal, Role, joining::Desk},
+    trust,
     v1::{JoinResponse, join_response::Outcome},
 };
 use tokio::net::TcpListener;
@@ -68,4 +69,23 @@ async fn a_renewal_keeps_its_serial_and_so_its_denial() {
     call(&dial(&admin).await.unwrap().0).await.unwrap();
     admin.set_denied(&[first.serial].into());
     assert!(dial(&admin).await.unwrap_err().to_string().contains("was denied"));
+}
+
+#[test]
+fn a_renewal_that_cannot_be_stored_is_used_but_a_new_ca_is_not() {
+    let (site, successor) = (Site::new(), Site::new());
+    let bundle = site.bundle("edge", Role::Agent, "w");
+    let own = Credentials::load_once(&bundle).unwrap();
+    let sign = |by: &Site| by.ca.sign(own.identity(), &[], renewal::LIFETIME, &own.own().key).unwrap();
+    // Root writes in spite of any mode.
+    std::fs::create_dir(bundle.dir.join(".cert.pem.new")).unwrap();
+
+    assert_eq!(own.adopt(Renewal { certificate: sign(&site), ..Renewal::default() }), Ok(true));
+    assert!(!own.reload().unwrap());
+    assert_eq!(own.own().lifetime, renewal::LIFETIME);
+
+    // Half written, it still starts, and claims no step that a restart would lose.
+    let trusted = trust::revise("", &[successor.ca.certificate().clone()]);
+    own.adopt(Renewal { certificate: sign(&successor), trusted, ..Renewal::default() }).unwrap_err();
+    assert_eq!((own.revision(), Credentials::load_once(&bundle).unwrap().revision()), (0, 0));
 }
