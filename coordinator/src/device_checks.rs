@@ -156,6 +156,7 @@ impl DeviceChecks {
             }
         }
 
+        let detail = detail.or_else(|| self.engine.drivers().host_faults(&level));
         let key = (node.clone(), level.id());
         let pause = if health < Health::Unreachable { interval } else { interval.min(AFTER_FAULT) };
         // Spread, so that the coordinators do not keep meeting at one BMC.
@@ -164,10 +165,12 @@ impl DeviceChecks {
             Finding { node, device: level.to_string(), health, detail, time: clock::wall(SystemTime::now()).0 };
         let before = self.lock().insert(key.clone(), (finding.clone(), basis, due)).map(|(old, ..)| old.health);
         match (before.filter(|&before| before >= Health::Unreachable), &finding.detail) {
-            (before, Some(detail)) if before != Some(health) => {
+            (before, Some(detail)) if health >= Health::Unreachable && before != Some(health) => {
                 tracing::warn!(node = %key.0, device = finding.device, "{detail}")
             }
-            (Some(_), None) => tracing::info!(node = %key.0, device = finding.device, "the device works again"),
+            (Some(_), _) if health < Health::Unreachable => {
+                tracing::info!(node = %key.0, device = finding.device, "the device works again")
+            }
             _ => {}
         }
         key

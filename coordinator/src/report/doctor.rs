@@ -233,7 +233,10 @@ impl Diagnosis {
         for Finding { node, device, health, detail, .. } in &local.devices {
             let detail = detail.as_deref().unwrap_or_default();
             match health {
-                Health::Verified | Health::Answers => {}
+                Health::Verified | Health::Answers if detail.is_empty() => {}
+                Health::Verified | Health::Answers => {
+                    self.warn("hostBmc", Some(node), format!("as {name} sees it, {detail}"))
+                }
                 Health::Unreachable => {
                     self.problem("deviceUnreachable", Some(node), format!("{name} cannot read {device}: {detail}"));
                 }

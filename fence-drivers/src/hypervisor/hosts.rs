@@ -21,11 +21,22 @@ pub struct Bmcs {
     began: Instant,
     /// By host and BMC, with the time of the last check.
     records: Memory<(BmcRecord, Instant)>,
+    /// By BMC, what its last check found wrong.
+    faults: Memory<String>,
 }
 
 impl Default for Bmcs {
     fn default() -> Self {
-        Self { began: Instant::now(), records: Memory::default() }
+        Self { began: Instant::now(), records: Memory::default(), faults: Memory::default() }
+    }
+}
+
+impl Drivers {
+    /// What routine readings found wrong with the BMCs under a level's `hosts`. The level itself works without them.
+    pub fn host_faults(&self, level: &Level) -> Option<String> {
+        let bmcs = level.devices().iter().flat_map(Device::hosts).filter_map(|host| host.bmc());
+        let faults: Vec<_> = bmcs.filter_map(|bmc| self.0.hypervisors.bmcs.faults.get(&bmc.to_string())).collect();
+        (!faults.is_empty()).then(|| format!("a dead host would not prove its machines: {}", faults.join("; ")))
     }
 }
 
@@ -59,22 +70,22 @@ impl<'a> HostBmc<'a> {
     /// Learns, while the host answers, whether this BMC is its own. A faulty one must not keep a machine from being
     /// fenced in the usual way, so it earns only a warning.
     pub async fn check(&self, call: &Call<'_>) {
-        let (Bmcs { began, records }, now) = (self.bmcs(), Instant::now());
+        let (Bmcs { began, records, faults }, now) = (self.bmcs(), Instant::now());
         if records.get(&self.key).is_some_and(|(_, at)| now < at + CHECK_EVERY) {
             return;
         }
         records.set(&self.key, (self.record(), now));
         let patience = CHECK_TIMEOUT.min(call.end.saturating_duration_since(now) / 2);
-        let fault = match self.read(Purpose::Routine, now + patience).await {
-            Err(cause) => cause,
-            Ok(reading) => match self.record().after(&reading, began.elapsed()) {
-                BmcRecord::SeenOn => return records.set(&self.key, (BmcRecord::SeenOn, now)),
-                record => {
-                    records.set(&self.key, (record, now));
-                    format!("{} is not on while its host answers, or reports another machine", self.level)
-                }
-            },
+        let reading = self.read(Purpose::Routine, now + patience).await;
+        let record = reading.as_ref().map_or(self.record(), |reading| self.record().after(reading, began.elapsed()));
+        records.set(&self.key, (record, now));
+        let bmc = self.level.to_string();
+        let fault = match (reading, record) {
+            (Err(cause), _) => cause,
+            (Ok(_), BmcRecord::SeenOn) => return drop(faults.lock().remove(&bmc)),
+            (Ok(_), _) => format!("{bmc} is not on while its host answers, or reports another machine"),
         };
-        tracing::warn!("a dead host's machines may not be proved by its BMC: {fault}");
+        tracing::warn!("a dead host would not prove its machines: {fault}");
+        faults.set(&bmc, fault);
     }
 }

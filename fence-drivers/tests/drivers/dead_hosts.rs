@@ -129,3 +129,21 @@ fn a_libvirt_domain_is_proved_by_its_hosts_bmc_only_if_it_was_last_seen_running_
         }
     });
 }
+
+#[test]
+fn a_faulty_host_bmc_is_named_and_does_not_hold_up_the_machines_own_fence() {
+    isolated(&["fakepve", "curl"], &[], async |mut rig| {
+        let (host, _pve, vm) = (Mock::start(&rig).await, servers::fakepve(&rig).await, proxmox(hosts(Some("pve2"))));
+        for (phase, fault) in [(Phase::On, None), (Phase::Gone, Some("redfish")), (Phase::Off, Some("is not on"))] {
+            rig.forget();
+            host.reset(phase, Behaviour::Normal);
+            assert_eq!(rig.check(&vm).await.unwrap().power, Power::On);
+            let found = rig.drivers.host_faults(&vm);
+            assert_eq!(found.is_some(), fault.is_some());
+            assert!(found.unwrap_or_default().contains(fault.unwrap_or_default()));
+        }
+        rig.switch(&vm, Switch::Off).await.unwrap();
+        befall(&rig, "online=false").await;
+        assert_fails(rig.read(&vm).await, "never saw that host's BMC on", false);
+    });
+}

@@ -141,6 +141,7 @@ async fn try_levels(
         };
         match outcome {
             Ok(power) => {
+                drivers.host_faults(level).into_iter().for_each(|fault| ui.warn(fault));
                 if let Some(pulse) = pulse {
                     pulse.require_stopped().await?;
                 }
