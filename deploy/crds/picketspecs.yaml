@@ -249,6 +249,26 @@ spec:
                                     nullable: true
                                     type: string
                                 type: object
+                              hetzner:
+                                description: A server in Hetzner Cloud.
+                                properties:
+                                  endpoint:
+                                    description: An `https://` or `http://` URL.
+                                    nullable: true
+                                    type: string
+                                  server:
+                                    description: The server's id. Taken from the Node's providerID unless given.
+                                    nullable: true
+                                    type: string
+                                  timeout:
+                                    nullable: true
+                                    type: string
+                                  tokenFile:
+                                    description: An API token of the server's project, which may read and write.
+                                    type: string
+                                required:
+                                - tokenFile
+                                type: object
                               ipmi:
                                 description: A BMC that speaks IPMI 2.0 over the network.
                                 properties:
@@ -287,6 +307,263 @@ spec:
                                 - username
                                 - passwordFile
                                 type: object
+                              libvirt:
+                                description: A domain of a libvirt daemon.
+                                properties:
+                                  caFile:
+                                    description: "For TLS: the CA of the daemon's certificate, in PEM."
+                                    nullable: true
+                                    type: string
+                                  certificateFile:
+                                    description: "For TLS: Picket's own certificate, in PEM."
+                                    nullable: true
+                                    type: string
+                                  hosts:
+                                    description: The BMC of the one host, which proves its VMs when it is dead.
+                                    items:
+                                      description: A hypervisor's host and its BMC, which is read and never switched.
+                                      properties:
+                                        ipmi:
+                                          description: A BMC that speaks IPMI 2.0 over the network.
+                                          nullable: true
+                                          properties:
+                                            address:
+                                              description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                              type: string
+                                            cipherSuite:
+                                              description: 17 or 3. Unless given, 17 is tried first.
+                                              maximum: 255.0
+                                              minimum: 0.0
+                                              nullable: true
+                                              type: integer
+                                            passwordFile:
+                                              description: The name of a file inside the coordinators' `--secrets-dir`.
+                                              type: string
+                                            privilege:
+                                              description: "`operator` unless given, which is the least that may switch power."
+                                              enum:
+                                              - operator
+                                              - administrator
+                                              nullable: true
+                                              type: string
+                                            skipIdentityCheck:
+                                              description: >-
+                                                For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                addresses then go unnoticed.
+                                              type: boolean
+                                            timeout:
+                                              nullable: true
+                                              type: string
+                                            username:
+                                              description: One line of text.
+                                              type: string
+                                          required:
+                                          - address
+                                          - username
+                                          - passwordFile
+                                          type: object
+                                        name:
+                                          description: As its cluster calls it. A host that is in no cluster needs none.
+                                          nullable: true
+                                          type: string
+                                        redfish:
+                                          description: A BMC that speaks Redfish.
+                                          nullable: true
+                                          properties:
+                                            caFile:
+                                              description: The certificates to trust, in PEM, in place of the host's.
+                                              nullable: true
+                                              type: string
+                                            fingerprint:
+                                              description: Trust exactly this certificate, whatever its names and dates.
+                                              nullable: true
+                                              type: string
+                                            insecureSkipVerify:
+                                              description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                              type: boolean
+                                            passwordFile:
+                                              description: The name of a file inside the coordinators' `--secrets-dir`.
+                                              type: string
+                                            skipIdentityCheck:
+                                              description: >-
+                                                For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                addresses then go unnoticed.
+                                              type: boolean
+                                            system:
+                                              description: The system's id or path. Needed where the BMC has several.
+                                              nullable: true
+                                              type: string
+                                            timeout:
+                                              nullable: true
+                                              type: string
+                                            url:
+                                              description: An `https://` or `http://` URL.
+                                              type: string
+                                            username:
+                                              description: One line of text.
+                                              type: string
+                                          required:
+                                          - url
+                                          - username
+                                          - passwordFile
+                                          type: object
+                                      type: object
+                                    type: array
+                                  keyFile:
+                                    description: The private key of that certificate, or of the SSH user.
+                                    nullable: true
+                                    type: string
+                                  knownHostsFile:
+                                    description: "For SSH: the host's key, as `ssh-keyscan` prints it."
+                                    nullable: true
+                                    type: string
+                                  timeout:
+                                    nullable: true
+                                    type: string
+                                  uri:
+                                    description: >-
+                                      Such as `qemu:///system`, `qemu+tls://HOST/system` or
+                                      `qemu+ssh://USER@HOST/system`.
+                                    type: string
+                                  vm:
+                                    description: The domain's name or UUID.
+                                    type: string
+                                required:
+                                - uri
+                                - vm
+                                type: object
+                              proxmox:
+                                description: A QEMU virtual machine in Proxmox VE.
+                                properties:
+                                  caFile:
+                                    description: The certificates to trust, in PEM, in place of the host's.
+                                    nullable: true
+                                    type: string
+                                  fingerprint:
+                                    description: Trust exactly this certificate, whatever its names and dates.
+                                    nullable: true
+                                    type: string
+                                  hosts:
+                                    description: The hosts' BMCs, which prove the VMs of a dead host.
+                                    items:
+                                      description: A hypervisor's host and its BMC, which is read and never switched.
+                                      properties:
+                                        ipmi:
+                                          description: A BMC that speaks IPMI 2.0 over the network.
+                                          nullable: true
+                                          properties:
+                                            address:
+                                              description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                              type: string
+                                            cipherSuite:
+                                              description: 17 or 3. Unless given, 17 is tried first.
+                                              maximum: 255.0
+                                              minimum: 0.0
+                                              nullable: true
+                                              type: integer
+                                            passwordFile:
+                                              description: The name of a file inside the coordinators' `--secrets-dir`.
+                                              type: string
+                                            privilege:
+                                              description: "`operator` unless given, which is the least that may switch power."
+                                              enum:
+                                              - operator
+                                              - administrator
+                                              nullable: true
+                                              type: string
+                                            skipIdentityCheck:
+                                              description: >-
+                                                For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                addresses then go unnoticed.
+                                              type: boolean
+                                            timeout:
+                                              nullable: true
+                                              type: string
+                                            username:
+                                              description: One line of text.
+                                              type: string
+                                          required:
+                                          - address
+                                          - username
+                                          - passwordFile
+                                          type: object
+                                        name:
+                                          description: As its cluster calls it. A host that is in no cluster needs none.
+                                          nullable: true
+                                          type: string
+                                        redfish:
+                                          description: A BMC that speaks Redfish.
+                                          nullable: true
+                                          properties:
+                                            caFile:
+                                              description: The certificates to trust, in PEM, in place of the host's.
+                                              nullable: true
+                                              type: string
+                                            fingerprint:
+                                              description: Trust exactly this certificate, whatever its names and dates.
+                                              nullable: true
+                                              type: string
+                                            insecureSkipVerify:
+                                              description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                              type: boolean
+                                            passwordFile:
+                                              description: The name of a file inside the coordinators' `--secrets-dir`.
+                                              type: string
+                                            skipIdentityCheck:
+                                              description: >-
+                                                For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                addresses then go unnoticed.
+                                              type: boolean
+                                            system:
+                                              description: The system's id or path. Needed where the BMC has several.
+                                              nullable: true
+                                              type: string
+                                            timeout:
+                                              nullable: true
+                                              type: string
+                                            url:
+                                              description: An `https://` or `http://` URL.
+                                              type: string
+                                            username:
+                                              description: One line of text.
+                                              type: string
+                                          required:
+                                          - url
+                                          - username
+                                          - passwordFile
+                                          type: object
+                                      type: object
+                                    type: array
+                                  insecureSkipVerify:
+                                    description: "The last resort: anyone on the path can then read the token and forge a proof."
+                                    type: boolean
+                                  otherUrls:
+                                    description: More hosts of the same cluster, for when that one is down.
+                                    items:
+                                      description: An `https://` or `http://` URL.
+                                      type: string
+                                    type: array
+                                  timeout:
+                                    nullable: true
+                                    type: string
+                                  tokenFile:
+                                    description: The name of a file inside the coordinators' `--secrets-dir`.
+                                    type: string
+                                  tokenId:
+                                    description: "`USER@REALM!NAME`."
+                                    type: string
+                                  url:
+                                    description: Any host of the cluster, such as `https://pve1:8006`.
+                                    type: string
+                                  vm:
+                                    description: The VM's id or name.
+                                    type: string
+                                required:
+                                - url
+                                - tokenId
+                                - tokenFile
+                                - vm
+                                type: object
                               redfish:
                                 description: A BMC that speaks Redfish.
                                 properties:
@@ -321,6 +598,221 @@ spec:
                                     type: string
                                   username:
                                     description: One line of text.
+                                    type: string
+                                required:
+                                - url
+                                - username
+                                - passwordFile
+                                type: object
+                              snmp:
+                                description: An outlet of a power strip, or a port of a PoE switch.
+                                properties:
+                                  address:
+                                    description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 161 unless given."
+                                    type: string
+                                  authPasswordFile:
+                                    description: The name of a file inside the coordinators' `--secrets-dir`.
+                                    nullable: true
+                                    type: string
+                                  authProtocol:
+                                    description: "`sha1` unless given."
+                                    enum:
+                                    - md5
+                                    - sha1
+                                    - sha224
+                                    - sha256
+                                    - sha384
+                                    - sha512
+                                    nullable: true
+                                    type: string
+                                  communityFile:
+                                    description: "For SNMP v2c: the community that may write."
+                                    nullable: true
+                                    type: string
+                                  custom:
+                                    description: For any other device whose outlet is an integer to read and an integer to write.
+                                    nullable: true
+                                    properties:
+                                      commandOid:
+                                        description: "`stateOid` unless given."
+                                        nullable: true
+                                        type: string
+                                      offCommand:
+                                        description: "`offState` unless given."
+                                        nullable: true
+                                        type: integer
+                                      offState:
+                                        type: integer
+                                      onCommand:
+                                        description: "`onState` unless given."
+                                        nullable: true
+                                        type: integer
+                                      onState:
+                                        type: integer
+                                      stateOid:
+                                        description: The outlet's state, with its index.
+                                        type: string
+                                    required:
+                                    - stateOid
+                                    - onState
+                                    - offState
+                                    type: object
+                                  model:
+                                    description: Whose MIB it speaks. Give this and `outlet`, or else `custom`.
+                                    enum:
+                                    - apc
+                                    - eaton
+                                    - raritan
+                                    - cyberpower
+                                    - poe
+                                    nullable: true
+                                    type: string
+                                  outlet:
+                                    description: An outlet's number, or `UNIT.NUMBER` in a chain or stack.
+                                    nullable: true
+                                    type: string
+                                  privacyPasswordFile:
+                                    description: Unless given, messages are signed and not encrypted.
+                                    nullable: true
+                                    type: string
+                                  privacyProtocol:
+                                    description: "`aes128` unless given."
+                                    enum:
+                                    - aes128
+                                    - aes192
+                                    - aes256
+                                    nullable: true
+                                    type: string
+                                  timeout:
+                                    nullable: true
+                                    type: string
+                                  username:
+                                    description: For SNMP v3.
+                                    nullable: true
+                                    type: string
+                                required:
+                                - address
+                                type: object
+                              vsphere:
+                                description: A virtual machine in vCenter, or on a lone ESXi host.
+                                properties:
+                                  caFile:
+                                    description: The certificates to trust, in PEM, in place of the host's.
+                                    nullable: true
+                                    type: string
+                                  fingerprint:
+                                    description: Trust exactly this certificate, whatever its names and dates.
+                                    nullable: true
+                                    type: string
+                                  hosts:
+                                    description: The hosts' BMCs, which prove the VMs of a dead host.
+                                    items:
+                                      description: A hypervisor's host and its BMC, which is read and never switched.
+                                      properties:
+                                        ipmi:
+                                          description: A BMC that speaks IPMI 2.0 over the network.
+                                          nullable: true
+                                          properties:
+                                            address:
+                                              description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                              type: string
+                                            cipherSuite:
+                                              description: 17 or 3. Unless given, 17 is tried first.
+                                              maximum: 255.0
+                                              minimum: 0.0
+                                              nullable: true
+                                              type: integer
+                                            passwordFile:
+                                              description: The name of a file inside the coordinators' `--secrets-dir`.
+                                              type: string
+                                            privilege:
+                                              description: "`operator` unless given, which is the least that may switch power."
+                                              enum:
+                                              - operator
+                                              - administrator
+                                              nullable: true
+                                              type: string
+                                            skipIdentityCheck:
+                                              description: >-
+                                                For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                addresses then go unnoticed.
+                                              type: boolean
+                                            timeout:
+                                              nullable: true
+                                              type: string
+                                            username:
+                                              description: One line of text.
+                                              type: string
+                                          required:
+                                          - address
+                                          - username
+                                          - passwordFile
+                                          type: object
+                                        name:
+                                          description: As its cluster calls it. A host that is in no cluster needs none.
+                                          nullable: true
+                                          type: string
+                                        redfish:
+                                          description: A BMC that speaks Redfish.
+                                          nullable: true
+                                          properties:
+                                            caFile:
+                                              description: The certificates to trust, in PEM, in place of the host's.
+                                              nullable: true
+                                              type: string
+                                            fingerprint:
+                                              description: Trust exactly this certificate, whatever its names and dates.
+                                              nullable: true
+                                              type: string
+                                            insecureSkipVerify:
+                                              description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                              type: boolean
+                                            passwordFile:
+                                              description: The name of a file inside the coordinators' `--secrets-dir`.
+                                              type: string
+                                            skipIdentityCheck:
+                                              description: >-
+                                                For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                addresses then go unnoticed.
+                                              type: boolean
+                                            system:
+                                              description: The system's id or path. Needed where the BMC has several.
+                                              nullable: true
+                                              type: string
+                                            timeout:
+                                              nullable: true
+                                              type: string
+                                            url:
+                                              description: An `https://` or `http://` URL.
+                                              type: string
+                                            username:
+                                              description: One line of text.
+                                              type: string
+                                          required:
+                                          - url
+                                          - username
+                                          - passwordFile
+                                          type: object
+                                      type: object
+                                    type: array
+                                  insecureSkipVerify:
+                                    description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                    type: boolean
+                                  passwordFile:
+                                    description: The name of a file inside the coordinators' `--secrets-dir`.
+                                    type: string
+                                  timeout:
+                                    nullable: true
+                                    type: string
+                                  url:
+                                    description: An `https://` or `http://` URL.
+                                    type: string
+                                  username:
+                                    description: One line of text.
+                                    type: string
+                                  vm:
+                                    description: The VM's BIOS UUID or name. Taken from the Node's providerID unless given.
+                                    nullable: true
                                     type: string
                                 required:
                                 - url
@@ -439,6 +931,27 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        hetzner:
+                          description: A server in Hetzner Cloud.
+                          nullable: true
+                          properties:
+                            endpoint:
+                              description: An `https://` or `http://` URL.
+                              nullable: true
+                              type: string
+                            server:
+                              description: The server's id. Taken from the Node's providerID unless given.
+                              nullable: true
+                              type: string
+                            timeout:
+                              nullable: true
+                              type: string
+                            tokenFile:
+                              description: An API token of the server's project, which may read and write.
+                              type: string
+                          required:
+                          - tokenFile
+                          type: object
                         ipmi:
                           description: A BMC that speaks IPMI 2.0 over the network.
                           nullable: true
@@ -477,6 +990,265 @@ spec:
                           - address
                           - username
                           - passwordFile
+                          type: object
+                        libvirt:
+                          description: A domain of a libvirt daemon.
+                          nullable: true
+                          properties:
+                            caFile:
+                              description: "For TLS: the CA of the daemon's certificate, in PEM."
+                              nullable: true
+                              type: string
+                            certificateFile:
+                              description: "For TLS: Picket's own certificate, in PEM."
+                              nullable: true
+                              type: string
+                            hosts:
+                              description: The BMC of the one host, which proves its VMs when it is dead.
+                              items:
+                                description: A hypervisor's host and its BMC, which is read and never switched.
+                                properties:
+                                  ipmi:
+                                    description: A BMC that speaks IPMI 2.0 over the network.
+                                    nullable: true
+                                    properties:
+                                      address:
+                                        description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                        type: string
+                                      cipherSuite:
+                                        description: 17 or 3. Unless given, 17 is tried first.
+                                        maximum: 255.0
+                                        minimum: 0.0
+                                        nullable: true
+                                        type: integer
+                                      passwordFile:
+                                        description: The name of a file inside the coordinators' `--secrets-dir`.
+                                        type: string
+                                      privilege:
+                                        description: "`operator` unless given, which is the least that may switch power."
+                                        enum:
+                                        - operator
+                                        - administrator
+                                        nullable: true
+                                        type: string
+                                      skipIdentityCheck:
+                                        description: >-
+                                          For a BMC that reports another UUID or serial than its machine does. Swapped
+                                          addresses then go unnoticed.
+                                        type: boolean
+                                      timeout:
+                                        nullable: true
+                                        type: string
+                                      username:
+                                        description: One line of text.
+                                        type: string
+                                    required:
+                                    - address
+                                    - username
+                                    - passwordFile
+                                    type: object
+                                  name:
+                                    description: As its cluster calls it. A host that is in no cluster needs none.
+                                    nullable: true
+                                    type: string
+                                  redfish:
+                                    description: A BMC that speaks Redfish.
+                                    nullable: true
+                                    properties:
+                                      caFile:
+                                        description: The certificates to trust, in PEM, in place of the host's.
+                                        nullable: true
+                                        type: string
+                                      fingerprint:
+                                        description: Trust exactly this certificate, whatever its names and dates.
+                                        nullable: true
+                                        type: string
+                                      insecureSkipVerify:
+                                        description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                        type: boolean
+                                      passwordFile:
+                                        description: The name of a file inside the coordinators' `--secrets-dir`.
+                                        type: string
+                                      skipIdentityCheck:
+                                        description: >-
+                                          For a BMC that reports another UUID or serial than its machine does. Swapped
+                                          addresses then go unnoticed.
+                                        type: boolean
+                                      system:
+                                        description: The system's id or path. Needed where the BMC has several.
+                                        nullable: true
+                                        type: string
+                                      timeout:
+                                        nullable: true
+                                        type: string
+                                      url:
+                                        description: An `https://` or `http://` URL.
+                                        type: string
+                                      username:
+                                        description: One line of text.
+                                        type: string
+                                    required:
+                                    - url
+                                    - username
+                                    - passwordFile
+                                    type: object
+                                type: object
+                              type: array
+                            keyFile:
+                              description: The private key of that certificate, or of the SSH user.
+                              nullable: true
+                              type: string
+                            knownHostsFile:
+                              description: "For SSH: the host's key, as `ssh-keyscan` prints it."
+                              nullable: true
+                              type: string
+                            timeout:
+                              nullable: true
+                              type: string
+                            uri:
+                              description: >-
+                                Such as `qemu:///system`, `qemu+tls://HOST/system` or
+                                `qemu+ssh://USER@HOST/system`.
+                              type: string
+                            vm:
+                              description: The domain's name or UUID.
+                              type: string
+                          required:
+                          - uri
+                          - vm
+                          type: object
+                        proxmox:
+                          description: A QEMU virtual machine in Proxmox VE.
+                          nullable: true
+                          properties:
+                            caFile:
+                              description: The certificates to trust, in PEM, in place of the host's.
+                              nullable: true
+                              type: string
+                            fingerprint:
+                              description: Trust exactly this certificate, whatever its names and dates.
+                              nullable: true
+                              type: string
+                            hosts:
+                              description: The hosts' BMCs, which prove the VMs of a dead host.
+                              items:
+                                description: A hypervisor's host and its BMC, which is read and never switched.
+                                properties:
+                                  ipmi:
+                                    description: A BMC that speaks IPMI 2.0 over the network.
+                                    nullable: true
+                                    properties:
+                                      address:
+                                        description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                        type: string
+                                      cipherSuite:
+                                        description: 17 or 3. Unless given, 17 is tried first.
+                                        maximum: 255.0
+                                        minimum: 0.0
+                                        nullable: true
+                                        type: integer
+                                      passwordFile:
+                                        description: The name of a file inside the coordinators' `--secrets-dir`.
+                                        type: string
+                                      privilege:
+                                        description: "`operator` unless given, which is the least that may switch power."
+                                        enum:
+                                        - operator
+                                        - administrator
+                                        nullable: true
+                                        type: string
+                                      skipIdentityCheck:
+                                        description: >-
+                                          For a BMC that reports another UUID or serial than its machine does. Swapped
+                                          addresses then go unnoticed.
+                                        type: boolean
+                                      timeout:
+                                        nullable: true
+                                        type: string
+                                      username:
+                                        description: One line of text.
+                                        type: string
+                                    required:
+                                    - address
+                                    - username
+                                    - passwordFile
+                                    type: object
+                                  name:
+                                    description: As its cluster calls it. A host that is in no cluster needs none.
+                                    nullable: true
+                                    type: string
+                                  redfish:
+                                    description: A BMC that speaks Redfish.
+                                    nullable: true
+                                    properties:
+                                      caFile:
+                                        description: The certificates to trust, in PEM, in place of the host's.
+                                        nullable: true
+                                        type: string
+                                      fingerprint:
+                                        description: Trust exactly this certificate, whatever its names and dates.
+                                        nullable: true
+                                        type: string
+                                      insecureSkipVerify:
+                                        description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                        type: boolean
+                                      passwordFile:
+                                        description: The name of a file inside the coordinators' `--secrets-dir`.
+                                        type: string
+                                      skipIdentityCheck:
+                                        description: >-
+                                          For a BMC that reports another UUID or serial than its machine does. Swapped
+                                          addresses then go unnoticed.
+                                        type: boolean
+                                      system:
+                                        description: The system's id or path. Needed where the BMC has several.
+                                        nullable: true
+                                        type: string
+                                      timeout:
+                                        nullable: true
+                                        type: string
+                                      url:
+                                        description: An `https://` or `http://` URL.
+                                        type: string
+                                      username:
+                                        description: One line of text.
+                                        type: string
+                                    required:
+                                    - url
+                                    - username
+                                    - passwordFile
+                                    type: object
+                                type: object
+                              type: array
+                            insecureSkipVerify:
+                              description: "The last resort: anyone on the path can then read the token and forge a proof."
+                              type: boolean
+                            otherUrls:
+                              description: More hosts of the same cluster, for when that one is down.
+                              items:
+                                description: An `https://` or `http://` URL.
+                                type: string
+                              type: array
+                            timeout:
+                              nullable: true
+                              type: string
+                            tokenFile:
+                              description: The name of a file inside the coordinators' `--secrets-dir`.
+                              type: string
+                            tokenId:
+                              description: "`USER@REALM!NAME`."
+                              type: string
+                            url:
+                              description: Any host of the cluster, such as `https://pve1:8006`.
+                              type: string
+                            vm:
+                              description: The VM's id or name.
+                              type: string
+                          required:
+                          - url
+                          - tokenId
+                          - tokenFile
+                          - vm
                           type: object
                         redfish:
                           description: A BMC that speaks Redfish.
@@ -519,10 +1291,227 @@ spec:
                           - username
                           - passwordFile
                           type: object
+                        snmp:
+                          description: An outlet of a power strip, or a port of a PoE switch.
+                          nullable: true
+                          properties:
+                            address:
+                              description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 161 unless given."
+                              type: string
+                            authPasswordFile:
+                              description: The name of a file inside the coordinators' `--secrets-dir`.
+                              nullable: true
+                              type: string
+                            authProtocol:
+                              description: "`sha1` unless given."
+                              enum:
+                              - md5
+                              - sha1
+                              - sha224
+                              - sha256
+                              - sha384
+                              - sha512
+                              nullable: true
+                              type: string
+                            communityFile:
+                              description: "For SNMP v2c: the community that may write."
+                              nullable: true
+                              type: string
+                            custom:
+                              description: For any other device whose outlet is an integer to read and an integer to write.
+                              nullable: true
+                              properties:
+                                commandOid:
+                                  description: "`stateOid` unless given."
+                                  nullable: true
+                                  type: string
+                                offCommand:
+                                  description: "`offState` unless given."
+                                  nullable: true
+                                  type: integer
+                                offState:
+                                  type: integer
+                                onCommand:
+                                  description: "`onState` unless given."
+                                  nullable: true
+                                  type: integer
+                                onState:
+                                  type: integer
+                                stateOid:
+                                  description: The outlet's state, with its index.
+                                  type: string
+                              required:
+                              - stateOid
+                              - onState
+                              - offState
+                              type: object
+                            model:
+                              description: Whose MIB it speaks. Give this and `outlet`, or else `custom`.
+                              enum:
+                              - apc
+                              - eaton
+                              - raritan
+                              - cyberpower
+                              - poe
+                              nullable: true
+                              type: string
+                            outlet:
+                              description: An outlet's number, or `UNIT.NUMBER` in a chain or stack.
+                              nullable: true
+                              type: string
+                            privacyPasswordFile:
+                              description: Unless given, messages are signed and not encrypted.
+                              nullable: true
+                              type: string
+                            privacyProtocol:
+                              description: "`aes128` unless given."
+                              enum:
+                              - aes128
+                              - aes192
+                              - aes256
+                              nullable: true
+                              type: string
+                            timeout:
+                              nullable: true
+                              type: string
+                            username:
+                              description: For SNMP v3.
+                              nullable: true
+                              type: string
+                          required:
+                          - address
+                          type: object
                         timeout:
                           description: For the whole level. Unless given, it is the longest of its devices' timeouts.
                           nullable: true
                           type: string
+                        vsphere:
+                          description: A virtual machine in vCenter, or on a lone ESXi host.
+                          nullable: true
+                          properties:
+                            caFile:
+                              description: The certificates to trust, in PEM, in place of the host's.
+                              nullable: true
+                              type: string
+                            fingerprint:
+                              description: Trust exactly this certificate, whatever its names and dates.
+                              nullable: true
+                              type: string
+                            hosts:
+                              description: The hosts' BMCs, which prove the VMs of a dead host.
+                              items:
+                                description: A hypervisor's host and its BMC, which is read and never switched.
+                                properties:
+                                  ipmi:
+                                    description: A BMC that speaks IPMI 2.0 over the network.
+                                    nullable: true
+                                    properties:
+                                      address:
+                                        description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                        type: string
+                                      cipherSuite:
+                                        description: 17 or 3. Unless given, 17 is tried first.
+                                        maximum: 255.0
+                                        minimum: 0.0
+                                        nullable: true
+                                        type: integer
+                                      passwordFile:
+                                        description: The name of a file inside the coordinators' `--secrets-dir`.
+                                        type: string
+                                      privilege:
+                                        description: "`operator` unless given, which is the least that may switch power."
+                                        enum:
+                                        - operator
+                                        - administrator
+                                        nullable: true
+                                        type: string
+                                      skipIdentityCheck:
+                                        description: >-
+                                          For a BMC that reports another UUID or serial than its machine does. Swapped
+                                          addresses then go unnoticed.
+                                        type: boolean
+                                      timeout:
+                                        nullable: true
+                                        type: string
+                                      username:
+                                        description: One line of text.
+                                        type: string
+                                    required:
+                                    - address
+                                    - username
+                                    - passwordFile
+                                    type: object
+                                  name:
+                                    description: As its cluster calls it. A host that is in no cluster needs none.
+                                    nullable: true
+                                    type: string
+                                  redfish:
+                                    description: A BMC that speaks Redfish.
+                                    nullable: true
+                                    properties:
+                                      caFile:
+                                        description: The certificates to trust, in PEM, in place of the host's.
+                                        nullable: true
+                                        type: string
+                                      fingerprint:
+                                        description: Trust exactly this certificate, whatever its names and dates.
+                                        nullable: true
+                                        type: string
+                                      insecureSkipVerify:
+                                        description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                        type: boolean
+                                      passwordFile:
+                                        description: The name of a file inside the coordinators' `--secrets-dir`.
+                                        type: string
+                                      skipIdentityCheck:
+                                        description: >-
+                                          For a BMC that reports another UUID or serial than its machine does. Swapped
+                                          addresses then go unnoticed.
+                                        type: boolean
+                                      system:
+                                        description: The system's id or path. Needed where the BMC has several.
+                                        nullable: true
+                                        type: string
+                                      timeout:
+                                        nullable: true
+                                        type: string
+                                      url:
+                                        description: An `https://` or `http://` URL.
+                                        type: string
+                                      username:
+                                        description: One line of text.
+                                        type: string
+                                    required:
+                                    - url
+                                    - username
+                                    - passwordFile
+                                    type: object
+                                type: object
+                              type: array
+                            insecureSkipVerify:
+                              description: "The last resort: anyone on the path can then read the password and forge a proof."
+                              type: boolean
+                            passwordFile:
+                              description: The name of a file inside the coordinators' `--secrets-dir`.
+                              type: string
+                            timeout:
+                              nullable: true
+                              type: string
+                            url:
+                              description: An `https://` or `http://` URL.
+                              type: string
+                            username:
+                              description: One line of text.
+                              type: string
+                            vm:
+                              description: The VM's BIOS UUID or name. Taken from the Node's providerID unless given.
+                              nullable: true
+                              type: string
+                          required:
+                          - url
+                          - username
+                          - passwordFile
+                          type: object
                       type: object
                     nullable: true
                     type: array
@@ -797,6 +1786,26 @@ spec:
                                       nullable: true
                                       type: string
                                   type: object
+                                hetzner:
+                                  description: A server in Hetzner Cloud.
+                                  properties:
+                                    endpoint:
+                                      description: An `https://` or `http://` URL.
+                                      nullable: true
+                                      type: string
+                                    server:
+                                      description: The server's id. Taken from the Node's providerID unless given.
+                                      nullable: true
+                                      type: string
+                                    timeout:
+                                      nullable: true
+                                      type: string
+                                    tokenFile:
+                                      description: An API token of the server's project, which may read and write.
+                                      type: string
+                                  required:
+                                  - tokenFile
+                                  type: object
                                 ipmi:
                                   description: A BMC that speaks IPMI 2.0 over the network.
                                   properties:
@@ -835,6 +1844,263 @@ spec:
                                   - username
                                   - passwordFile
                                   type: object
+                                libvirt:
+                                  description: A domain of a libvirt daemon.
+                                  properties:
+                                    caFile:
+                                      description: "For TLS: the CA of the daemon's certificate, in PEM."
+                                      nullable: true
+                                      type: string
+                                    certificateFile:
+                                      description: "For TLS: Picket's own certificate, in PEM."
+                                      nullable: true
+                                      type: string
+                                    hosts:
+                                      description: The BMC of the one host, which proves its VMs when it is dead.
+                                      items:
+                                        description: A hypervisor's host and its BMC, which is read and never switched.
+                                        properties:
+                                          ipmi:
+                                            description: A BMC that speaks IPMI 2.0 over the network.
+                                            nullable: true
+                                            properties:
+                                              address:
+                                                description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                                type: string
+                                              cipherSuite:
+                                                description: 17 or 3. Unless given, 17 is tried first.
+                                                maximum: 255.0
+                                                minimum: 0.0
+                                                nullable: true
+                                                type: integer
+                                              passwordFile:
+                                                description: The name of a file inside the coordinators' `--secrets-dir`.
+                                                type: string
+                                              privilege:
+                                                description: "`operator` unless given, which is the least that may switch power."
+                                                enum:
+                                                - operator
+                                                - administrator
+                                                nullable: true
+                                                type: string
+                                              skipIdentityCheck:
+                                                description: >-
+                                                  For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                  addresses then go unnoticed.
+                                                type: boolean
+                                              timeout:
+                                                nullable: true
+                                                type: string
+                                              username:
+                                                description: One line of text.
+                                                type: string
+                                            required:
+                                            - address
+                                            - username
+                                            - passwordFile
+                                            type: object
+                                          name:
+                                            description: As its cluster calls it. A host that is in no cluster needs none.
+                                            nullable: true
+                                            type: string
+                                          redfish:
+                                            description: A BMC that speaks Redfish.
+                                            nullable: true
+                                            properties:
+                                              caFile:
+                                                description: The certificates to trust, in PEM, in place of the host's.
+                                                nullable: true
+                                                type: string
+                                              fingerprint:
+                                                description: Trust exactly this certificate, whatever its names and dates.
+                                                nullable: true
+                                                type: string
+                                              insecureSkipVerify:
+                                                description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                                type: boolean
+                                              passwordFile:
+                                                description: The name of a file inside the coordinators' `--secrets-dir`.
+                                                type: string
+                                              skipIdentityCheck:
+                                                description: >-
+                                                  For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                  addresses then go unnoticed.
+                                                type: boolean
+                                              system:
+                                                description: The system's id or path. Needed where the BMC has several.
+                                                nullable: true
+                                                type: string
+                                              timeout:
+                                                nullable: true
+                                                type: string
+                                              url:
+                                                description: An `https://` or `http://` URL.
+                                                type: string
+                                              username:
+                                                description: One line of text.
+                                                type: string
+                                            required:
+                                            - url
+                                            - username
+                                            - passwordFile
+                                            type: object
+                                        type: object
+                                      type: array
+                                    keyFile:
+                                      description: The private key of that certificate, or of the SSH user.
+                                      nullable: true
+                                      type: string
+                                    knownHostsFile:
+                                      description: "For SSH: the host's key, as `ssh-keyscan` prints it."
+                                      nullable: true
+                                      type: string
+                                    timeout:
+                                      nullable: true
+                                      type: string
+                                    uri:
+                                      description: >-
+                                        Such as `qemu:///system`, `qemu+tls://HOST/system` or
+                                        `qemu+ssh://USER@HOST/system`.
+                                      type: string
+                                    vm:
+                                      description: The domain's name or UUID.
+                                      type: string
+                                  required:
+                                  - uri
+                                  - vm
+                                  type: object
+                                proxmox:
+                                  description: A QEMU virtual machine in Proxmox VE.
+                                  properties:
+                                    caFile:
+                                      description: The certificates to trust, in PEM, in place of the host's.
+                                      nullable: true
+                                      type: string
+                                    fingerprint:
+                                      description: Trust exactly this certificate, whatever its names and dates.
+                                      nullable: true
+                                      type: string
+                                    hosts:
+                                      description: The hosts' BMCs, which prove the VMs of a dead host.
+                                      items:
+                                        description: A hypervisor's host and its BMC, which is read and never switched.
+                                        properties:
+                                          ipmi:
+                                            description: A BMC that speaks IPMI 2.0 over the network.
+                                            nullable: true
+                                            properties:
+                                              address:
+                                                description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                                type: string
+                                              cipherSuite:
+                                                description: 17 or 3. Unless given, 17 is tried first.
+                                                maximum: 255.0
+                                                minimum: 0.0
+                                                nullable: true
+                                                type: integer
+                                              passwordFile:
+                                                description: The name of a file inside the coordinators' `--secrets-dir`.
+                                                type: string
+                                              privilege:
+                                                description: "`operator` unless given, which is the least that may switch power."
+                                                enum:
+                                                - operator
+                                                - administrator
+                                                nullable: true
+                                                type: string
+                                              skipIdentityCheck:
+                                                description: >-
+                                                  For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                  addresses then go unnoticed.
+                                                type: boolean
+                                              timeout:
+                                                nullable: true
+                                                type: string
+                                              username:
+                                                description: One line of text.
+                                                type: string
+                                            required:
+                                            - address
+                                            - username
+                                            - passwordFile
+                                            type: object
+                                          name:
+                                            description: As its cluster calls it. A host that is in no cluster needs none.
+                                            nullable: true
+                                            type: string
+                                          redfish:
+                                            description: A BMC that speaks Redfish.
+                                            nullable: true
+                                            properties:
+                                              caFile:
+                                                description: The certificates to trust, in PEM, in place of the host's.
+                                                nullable: true
+                                                type: string
+                                              fingerprint:
+                                                description: Trust exactly this certificate, whatever its names and dates.
+                                                nullable: true
+                                                type: string
+                                              insecureSkipVerify:
+                                                description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                                type: boolean
+                                              passwordFile:
+                                                description: The name of a file inside the coordinators' `--secrets-dir`.
+                                                type: string
+                                              skipIdentityCheck:
+                                                description: >-
+                                                  For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                  addresses then go unnoticed.
+                                                type: boolean
+                                              system:
+                                                description: The system's id or path. Needed where the BMC has several.
+                                                nullable: true
+                                                type: string
+                                              timeout:
+                                                nullable: true
+                                                type: string
+                                              url:
+                                                description: An `https://` or `http://` URL.
+                                                type: string
+                                              username:
+                                                description: One line of text.
+                                                type: string
+                                            required:
+                                            - url
+                                            - username
+                                            - passwordFile
+                                            type: object
+                                        type: object
+                                      type: array
+                                    insecureSkipVerify:
+                                      description: "The last resort: anyone on the path can then read the token and forge a proof."
+                                      type: boolean
+                                    otherUrls:
+                                      description: More hosts of the same cluster, for when that one is down.
+                                      items:
+                                        description: An `https://` or `http://` URL.
+                                        type: string
+                                      type: array
+                                    timeout:
+                                      nullable: true
+                                      type: string
+                                    tokenFile:
+                                      description: The name of a file inside the coordinators' `--secrets-dir`.
+                                      type: string
+                                    tokenId:
+                                      description: "`USER@REALM!NAME`."
+                                      type: string
+                                    url:
+                                      description: Any host of the cluster, such as `https://pve1:8006`.
+                                      type: string
+                                    vm:
+                                      description: The VM's id or name.
+                                      type: string
+                                  required:
+                                  - url
+                                  - tokenId
+                                  - tokenFile
+                                  - vm
+                                  type: object
                                 redfish:
                                   description: A BMC that speaks Redfish.
                                   properties:
@@ -869,6 +2135,221 @@ spec:
                                       type: string
                                     username:
                                       description: One line of text.
+                                      type: string
+                                  required:
+                                  - url
+                                  - username
+                                  - passwordFile
+                                  type: object
+                                snmp:
+                                  description: An outlet of a power strip, or a port of a PoE switch.
+                                  properties:
+                                    address:
+                                      description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 161 unless given."
+                                      type: string
+                                    authPasswordFile:
+                                      description: The name of a file inside the coordinators' `--secrets-dir`.
+                                      nullable: true
+                                      type: string
+                                    authProtocol:
+                                      description: "`sha1` unless given."
+                                      enum:
+                                      - md5
+                                      - sha1
+                                      - sha224
+                                      - sha256
+                                      - sha384
+                                      - sha512
+                                      nullable: true
+                                      type: string
+                                    communityFile:
+                                      description: "For SNMP v2c: the community that may write."
+                                      nullable: true
+                                      type: string
+                                    custom:
+                                      description: For any other device whose outlet is an integer to read and an integer to write.
+                                      nullable: true
+                                      properties:
+                                        commandOid:
+                                          description: "`stateOid` unless given."
+                                          nullable: true
+                                          type: string
+                                        offCommand:
+                                          description: "`offState` unless given."
+                                          nullable: true
+                                          type: integer
+                                        offState:
+                                          type: integer
+                                        onCommand:
+                                          description: "`onState` unless given."
+                                          nullable: true
+                                          type: integer
+                                        onState:
+                                          type: integer
+                                        stateOid:
+                                          description: The outlet's state, with its index.
+                                          type: string
+                                      required:
+                                      - stateOid
+                                      - onState
+                                      - offState
+                                      type: object
+                                    model:
+                                      description: Whose MIB it speaks. Give this and `outlet`, or else `custom`.
+                                      enum:
+                                      - apc
+                                      - eaton
+                                      - raritan
+                                      - cyberpower
+                                      - poe
+                                      nullable: true
+                                      type: string
+                                    outlet:
+                                      description: An outlet's number, or `UNIT.NUMBER` in a chain or stack.
+                                      nullable: true
+                                      type: string
+                                    privacyPasswordFile:
+                                      description: Unless given, messages are signed and not encrypted.
+                                      nullable: true
+                                      type: string
+                                    privacyProtocol:
+                                      description: "`aes128` unless given."
+                                      enum:
+                                      - aes128
+                                      - aes192
+                                      - aes256
+                                      nullable: true
+                                      type: string
+                                    timeout:
+                                      nullable: true
+                                      type: string
+                                    username:
+                                      description: For SNMP v3.
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - address
+                                  type: object
+                                vsphere:
+                                  description: A virtual machine in vCenter, or on a lone ESXi host.
+                                  properties:
+                                    caFile:
+                                      description: The certificates to trust, in PEM, in place of the host's.
+                                      nullable: true
+                                      type: string
+                                    fingerprint:
+                                      description: Trust exactly this certificate, whatever its names and dates.
+                                      nullable: true
+                                      type: string
+                                    hosts:
+                                      description: The hosts' BMCs, which prove the VMs of a dead host.
+                                      items:
+                                        description: A hypervisor's host and its BMC, which is read and never switched.
+                                        properties:
+                                          ipmi:
+                                            description: A BMC that speaks IPMI 2.0 over the network.
+                                            nullable: true
+                                            properties:
+                                              address:
+                                                description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                                type: string
+                                              cipherSuite:
+                                                description: 17 or 3. Unless given, 17 is tried first.
+                                                maximum: 255.0
+                                                minimum: 0.0
+                                                nullable: true
+                                                type: integer
+                                              passwordFile:
+                                                description: The name of a file inside the coordinators' `--secrets-dir`.
+                                                type: string
+                                              privilege:
+                                                description: "`operator` unless given, which is the least that may switch power."
+                                                enum:
+                                                - operator
+                                                - administrator
+                                                nullable: true
+                                                type: string
+                                              skipIdentityCheck:
+                                                description: >-
+                                                  For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                  addresses then go unnoticed.
+                                                type: boolean
+                                              timeout:
+                                                nullable: true
+                                                type: string
+                                              username:
+                                                description: One line of text.
+                                                type: string
+                                            required:
+                                            - address
+                                            - username
+                                            - passwordFile
+                                            type: object
+                                          name:
+                                            description: As its cluster calls it. A host that is in no cluster needs none.
+                                            nullable: true
+                                            type: string
+                                          redfish:
+                                            description: A BMC that speaks Redfish.
+                                            nullable: true
+                                            properties:
+                                              caFile:
+                                                description: The certificates to trust, in PEM, in place of the host's.
+                                                nullable: true
+                                                type: string
+                                              fingerprint:
+                                                description: Trust exactly this certificate, whatever its names and dates.
+                                                nullable: true
+                                                type: string
+                                              insecureSkipVerify:
+                                                description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                                type: boolean
+                                              passwordFile:
+                                                description: The name of a file inside the coordinators' `--secrets-dir`.
+                                                type: string
+                                              skipIdentityCheck:
+                                                description: >-
+                                                  For a BMC that reports another UUID or serial than its machine does. Swapped
+                                                  addresses then go unnoticed.
+                                                type: boolean
+                                              system:
+                                                description: The system's id or path. Needed where the BMC has several.
+                                                nullable: true
+                                                type: string
+                                              timeout:
+                                                nullable: true
+                                                type: string
+                                              url:
+                                                description: An `https://` or `http://` URL.
+                                                type: string
+                                              username:
+                                                description: One line of text.
+                                                type: string
+                                            required:
+                                            - url
+                                            - username
+                                            - passwordFile
+                                            type: object
+                                        type: object
+                                      type: array
+                                    insecureSkipVerify:
+                                      description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                      type: boolean
+                                    passwordFile:
+                                      description: The name of a file inside the coordinators' `--secrets-dir`.
+                                      type: string
+                                    timeout:
+                                      nullable: true
+                                      type: string
+                                    url:
+                                      description: An `https://` or `http://` URL.
+                                      type: string
+                                    username:
+                                      description: One line of text.
+                                      type: string
+                                    vm:
+                                      description: The VM's BIOS UUID or name. Taken from the Node's providerID unless given.
+                                      nullable: true
                                       type: string
                                   required:
                                   - url
@@ -987,6 +2468,27 @@ spec:
                                 nullable: true
                                 type: string
                             type: object
+                          hetzner:
+                            description: A server in Hetzner Cloud.
+                            nullable: true
+                            properties:
+                              endpoint:
+                                description: An `https://` or `http://` URL.
+                                nullable: true
+                                type: string
+                              server:
+                                description: The server's id. Taken from the Node's providerID unless given.
+                                nullable: true
+                                type: string
+                              timeout:
+                                nullable: true
+                                type: string
+                              tokenFile:
+                                description: An API token of the server's project, which may read and write.
+                                type: string
+                            required:
+                            - tokenFile
+                            type: object
                           ipmi:
                             description: A BMC that speaks IPMI 2.0 over the network.
                             nullable: true
@@ -1025,6 +2527,265 @@ spec:
                             - address
                             - username
                             - passwordFile
+                            type: object
+                          libvirt:
+                            description: A domain of a libvirt daemon.
+                            nullable: true
+                            properties:
+                              caFile:
+                                description: "For TLS: the CA of the daemon's certificate, in PEM."
+                                nullable: true
+                                type: string
+                              certificateFile:
+                                description: "For TLS: Picket's own certificate, in PEM."
+                                nullable: true
+                                type: string
+                              hosts:
+                                description: The BMC of the one host, which proves its VMs when it is dead.
+                                items:
+                                  description: A hypervisor's host and its BMC, which is read and never switched.
+                                  properties:
+                                    ipmi:
+                                      description: A BMC that speaks IPMI 2.0 over the network.
+                                      nullable: true
+                                      properties:
+                                        address:
+                                          description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                          type: string
+                                        cipherSuite:
+                                          description: 17 or 3. Unless given, 17 is tried first.
+                                          maximum: 255.0
+                                          minimum: 0.0
+                                          nullable: true
+                                          type: integer
+                                        passwordFile:
+                                          description: The name of a file inside the coordinators' `--secrets-dir`.
+                                          type: string
+                                        privilege:
+                                          description: "`operator` unless given, which is the least that may switch power."
+                                          enum:
+                                          - operator
+                                          - administrator
+                                          nullable: true
+                                          type: string
+                                        skipIdentityCheck:
+                                          description: >-
+                                            For a BMC that reports another UUID or serial than its machine does. Swapped
+                                            addresses then go unnoticed.
+                                          type: boolean
+                                        timeout:
+                                          nullable: true
+                                          type: string
+                                        username:
+                                          description: One line of text.
+                                          type: string
+                                      required:
+                                      - address
+                                      - username
+                                      - passwordFile
+                                      type: object
+                                    name:
+                                      description: As its cluster calls it. A host that is in no cluster needs none.
+                                      nullable: true
+                                      type: string
+                                    redfish:
+                                      description: A BMC that speaks Redfish.
+                                      nullable: true
+                                      properties:
+                                        caFile:
+                                          description: The certificates to trust, in PEM, in place of the host's.
+                                          nullable: true
+                                          type: string
+                                        fingerprint:
+                                          description: Trust exactly this certificate, whatever its names and dates.
+                                          nullable: true
+                                          type: string
+                                        insecureSkipVerify:
+                                          description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                          type: boolean
+                                        passwordFile:
+                                          description: The name of a file inside the coordinators' `--secrets-dir`.
+                                          type: string
+                                        skipIdentityCheck:
+                                          description: >-
+                                            For a BMC that reports another UUID or serial than its machine does. Swapped
+                                            addresses then go unnoticed.
+                                          type: boolean
+                                        system:
+                                          description: The system's id or path. Needed where the BMC has several.
+                                          nullable: true
+                                          type: string
+                                        timeout:
+                                          nullable: true
+                                          type: string
+                                        url:
+                                          description: An `https://` or `http://` URL.
+                                          type: string
+                                        username:
+                                          description: One line of text.
+                                          type: string
+                                      required:
+                                      - url
+                                      - username
+                                      - passwordFile
+                                      type: object
+                                  type: object
+                                type: array
+                              keyFile:
+                                description: The private key of that certificate, or of the SSH user.
+                                nullable: true
+                                type: string
+                              knownHostsFile:
+                                description: "For SSH: the host's key, as `ssh-keyscan` prints it."
+                                nullable: true
+                                type: string
+                              timeout:
+                                nullable: true
+                                type: string
+                              uri:
+                                description: >-
+                                  Such as `qemu:///system`, `qemu+tls://HOST/system` or
+                                  `qemu+ssh://USER@HOST/system`.
+                                type: string
+                              vm:
+                                description: The domain's name or UUID.
+                                type: string
+                            required:
+                            - uri
+                            - vm
+                            type: object
+                          proxmox:
+                            description: A QEMU virtual machine in Proxmox VE.
+                            nullable: true
+                            properties:
+                              caFile:
+                                description: The certificates to trust, in PEM, in place of the host's.
+                                nullable: true
+                                type: string
+                              fingerprint:
+                                description: Trust exactly this certificate, whatever its names and dates.
+                                nullable: true
+                                type: string
+                              hosts:
+                                description: The hosts' BMCs, which prove the VMs of a dead host.
+                                items:
+                                  description: A hypervisor's host and its BMC, which is read and never switched.
+                                  properties:
+                                    ipmi:
+                                      description: A BMC that speaks IPMI 2.0 over the network.
+                                      nullable: true
+                                      properties:
+                                        address:
+                                          description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                          type: string
+                                        cipherSuite:
+                                          description: 17 or 3. Unless given, 17 is tried first.
+                                          maximum: 255.0
+                                          minimum: 0.0
+                                          nullable: true
+                                          type: integer
+                                        passwordFile:
+                                          description: The name of a file inside the coordinators' `--secrets-dir`.
+                                          type: string
+                                        privilege:
+                                          description: "`operator` unless given, which is the least that may switch power."
+                                          enum:
+                                          - operator
+                                          - administrator
+                                          nullable: true
+                                          type: string
+                                        skipIdentityCheck:
+                                          description: >-
+                                            For a BMC that reports another UUID or serial than its machine does. Swapped
+                                            addresses then go unnoticed.
+                                          type: boolean
+                                        timeout:
+                                          nullable: true
+                                          type: string
+                                        username:
+                                          description: One line of text.
+                                          type: string
+                                      required:
+                                      - address
+                                      - username
+                                      - passwordFile
+                                      type: object
+                                    name:
+                                      description: As its cluster calls it. A host that is in no cluster needs none.
+                                      nullable: true
+                                      type: string
+                                    redfish:
+                                      description: A BMC that speaks Redfish.
+                                      nullable: true
+                                      properties:
+                                        caFile:
+                                          description: The certificates to trust, in PEM, in place of the host's.
+                                          nullable: true
+                                          type: string
+                                        fingerprint:
+                                          description: Trust exactly this certificate, whatever its names and dates.
+                                          nullable: true
+                                          type: string
+                                        insecureSkipVerify:
+                                          description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                          type: boolean
+                                        passwordFile:
+                                          description: The name of a file inside the coordinators' `--secrets-dir`.
+                                          type: string
+                                        skipIdentityCheck:
+                                          description: >-
+                                            For a BMC that reports another UUID or serial than its machine does. Swapped
+                                            addresses then go unnoticed.
+                                          type: boolean
+                                        system:
+                                          description: The system's id or path. Needed where the BMC has several.
+                                          nullable: true
+                                          type: string
+                                        timeout:
+                                          nullable: true
+                                          type: string
+                                        url:
+                                          description: An `https://` or `http://` URL.
+                                          type: string
+                                        username:
+                                          description: One line of text.
+                                          type: string
+                                      required:
+                                      - url
+                                      - username
+                                      - passwordFile
+                                      type: object
+                                  type: object
+                                type: array
+                              insecureSkipVerify:
+                                description: "The last resort: anyone on the path can then read the token and forge a proof."
+                                type: boolean
+                              otherUrls:
+                                description: More hosts of the same cluster, for when that one is down.
+                                items:
+                                  description: An `https://` or `http://` URL.
+                                  type: string
+                                type: array
+                              timeout:
+                                nullable: true
+                                type: string
+                              tokenFile:
+                                description: The name of a file inside the coordinators' `--secrets-dir`.
+                                type: string
+                              tokenId:
+                                description: "`USER@REALM!NAME`."
+                                type: string
+                              url:
+                                description: Any host of the cluster, such as `https://pve1:8006`.
+                                type: string
+                              vm:
+                                description: The VM's id or name.
+                                type: string
+                            required:
+                            - url
+                            - tokenId
+                            - tokenFile
+                            - vm
                             type: object
                           redfish:
                             description: A BMC that speaks Redfish.
@@ -1067,10 +2828,227 @@ spec:
                             - username
                             - passwordFile
                             type: object
+                          snmp:
+                            description: An outlet of a power strip, or a port of a PoE switch.
+                            nullable: true
+                            properties:
+                              address:
+                                description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 161 unless given."
+                                type: string
+                              authPasswordFile:
+                                description: The name of a file inside the coordinators' `--secrets-dir`.
+                                nullable: true
+                                type: string
+                              authProtocol:
+                                description: "`sha1` unless given."
+                                enum:
+                                - md5
+                                - sha1
+                                - sha224
+                                - sha256
+                                - sha384
+                                - sha512
+                                nullable: true
+                                type: string
+                              communityFile:
+                                description: "For SNMP v2c: the community that may write."
+                                nullable: true
+                                type: string
+                              custom:
+                                description: For any other device whose outlet is an integer to read and an integer to write.
+                                nullable: true
+                                properties:
+                                  commandOid:
+                                    description: "`stateOid` unless given."
+                                    nullable: true
+                                    type: string
+                                  offCommand:
+                                    description: "`offState` unless given."
+                                    nullable: true
+                                    type: integer
+                                  offState:
+                                    type: integer
+                                  onCommand:
+                                    description: "`onState` unless given."
+                                    nullable: true
+                                    type: integer
+                                  onState:
+                                    type: integer
+                                  stateOid:
+                                    description: The outlet's state, with its index.
+                                    type: string
+                                required:
+                                - stateOid
+                                - onState
+                                - offState
+                                type: object
+                              model:
+                                description: Whose MIB it speaks. Give this and `outlet`, or else `custom`.
+                                enum:
+                                - apc
+                                - eaton
+                                - raritan
+                                - cyberpower
+                                - poe
+                                nullable: true
+                                type: string
+                              outlet:
+                                description: An outlet's number, or `UNIT.NUMBER` in a chain or stack.
+                                nullable: true
+                                type: string
+                              privacyPasswordFile:
+                                description: Unless given, messages are signed and not encrypted.
+                                nullable: true
+                                type: string
+                              privacyProtocol:
+                                description: "`aes128` unless given."
+                                enum:
+                                - aes128
+                                - aes192
+                                - aes256
+                                nullable: true
+                                type: string
+                              timeout:
+                                nullable: true
+                                type: string
+                              username:
+                                description: For SNMP v3.
+                                nullable: true
+                                type: string
+                            required:
+                            - address
+                            type: object
                           timeout:
                             description: For the whole level. Unless given, it is the longest of its devices' timeouts.
                             nullable: true
                             type: string
+                          vsphere:
+                            description: A virtual machine in vCenter, or on a lone ESXi host.
+                            nullable: true
+                            properties:
+                              caFile:
+                                description: The certificates to trust, in PEM, in place of the host's.
+                                nullable: true
+                                type: string
+                              fingerprint:
+                                description: Trust exactly this certificate, whatever its names and dates.
+                                nullable: true
+                                type: string
+                              hosts:
+                                description: The hosts' BMCs, which prove the VMs of a dead host.
+                                items:
+                                  description: A hypervisor's host and its BMC, which is read and never switched.
+                                  properties:
+                                    ipmi:
+                                      description: A BMC that speaks IPMI 2.0 over the network.
+                                      nullable: true
+                                      properties:
+                                        address:
+                                          description: "`HOST`, `HOST:PORT` or `[IPV6]:PORT`. The port is 623 unless given."
+                                          type: string
+                                        cipherSuite:
+                                          description: 17 or 3. Unless given, 17 is tried first.
+                                          maximum: 255.0
+                                          minimum: 0.0
+                                          nullable: true
+                                          type: integer
+                                        passwordFile:
+                                          description: The name of a file inside the coordinators' `--secrets-dir`.
+                                          type: string
+                                        privilege:
+                                          description: "`operator` unless given, which is the least that may switch power."
+                                          enum:
+                                          - operator
+                                          - administrator
+                                          nullable: true
+                                          type: string
+                                        skipIdentityCheck:
+                                          description: >-
+                                            For a BMC that reports another UUID or serial than its machine does. Swapped
+                                            addresses then go unnoticed.
+                                          type: boolean
+                                        timeout:
+                                          nullable: true
+                                          type: string
+                                        username:
+                                          description: One line of text.
+                                          type: string
+                                      required:
+                                      - address
+                                      - username
+                                      - passwordFile
+                                      type: object
+                                    name:
+                                      description: As its cluster calls it. A host that is in no cluster needs none.
+                                      nullable: true
+                                      type: string
+                                    redfish:
+                                      description: A BMC that speaks Redfish.
+                                      nullable: true
+                                      properties:
+                                        caFile:
+                                          description: The certificates to trust, in PEM, in place of the host's.
+                                          nullable: true
+                                          type: string
+                                        fingerprint:
+                                          description: Trust exactly this certificate, whatever its names and dates.
+                                          nullable: true
+                                          type: string
+                                        insecureSkipVerify:
+                                          description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                          type: boolean
+                                        passwordFile:
+                                          description: The name of a file inside the coordinators' `--secrets-dir`.
+                                          type: string
+                                        skipIdentityCheck:
+                                          description: >-
+                                            For a BMC that reports another UUID or serial than its machine does. Swapped
+                                            addresses then go unnoticed.
+                                          type: boolean
+                                        system:
+                                          description: The system's id or path. Needed where the BMC has several.
+                                          nullable: true
+                                          type: string
+                                        timeout:
+                                          nullable: true
+                                          type: string
+                                        url:
+                                          description: An `https://` or `http://` URL.
+                                          type: string
+                                        username:
+                                          description: One line of text.
+                                          type: string
+                                      required:
+                                      - url
+                                      - username
+                                      - passwordFile
+                                      type: object
+                                  type: object
+                                type: array
+                              insecureSkipVerify:
+                                description: "The last resort: anyone on the path can then read the password and forge a proof."
+                                type: boolean
+                              passwordFile:
+                                description: The name of a file inside the coordinators' `--secrets-dir`.
+                                type: string
+                              timeout:
+                                nullable: true
+                                type: string
+                              url:
+                                description: An `https://` or `http://` URL.
+                                type: string
+                              username:
+                                description: One line of text.
+                                type: string
+                              vm:
+                                description: The VM's BIOS UUID or name. Taken from the Node's providerID unless given.
+                                nullable: true
+                                type: string
+                            required:
+                            - url
+                            - username
+                            - passwordFile
+                            type: object
                         type: object
                       nullable: true
                       type: array
