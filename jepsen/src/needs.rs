@@ -10,3 +10,4 @@ pub const DISK: &[&str] = &["mkfs.ext4", "fsfreeze"];
 pub const GUESTS: &[&str] = &["qemu-system-x86_64", "busybox", "cpio", "mkfs.ext4", "modprobe", "strip"];
 pub const CONTROL_PLANE: &[&str] = &["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 pub const KUBELETS: &[&str] = &["kubelet", "containerd", "ctr", "runc", "busybox"];
+pub const CHART: &[&str] = &["helm", "buildah", "strip", "systemctl", "setpriv", "mkfs.ext4"];

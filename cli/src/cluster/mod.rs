@@ -114,11 +114,8 @@ impl Cluster {
 
     /// A bundle may be read-only, and then goes on with the addresses that it has.
     fn remember(&self, location: &v1::Location) {
-        let read = |member: &v1::location::Coordinator| {
-            Some(Coordinator { name: member.name.parse().ok()?, addresses: member.addresses.clone() })
-        };
         if let Some(bundle) = &self.bundle {
-            let _ = roster::store(&bundle.dir, &location.coordinators.iter().filter_map(read).collect::<Vec<_>>());
+            let _ = roster::store(&bundle.dir, &members(location));
         }
     }
 
@@ -134,9 +131,8 @@ impl Cluster {
         while let Some((name, channel, answer)) = asked.next().await {
             match answer.map(Response::into_inner) {
                 Ok(location) => {
-                    for member in &location.coordinators {
-                        let Ok(name) = member.name.parse() else { continue };
-                        asked.extend(self.learn(&name, &member.addresses).map(|channel| ask((name, channel))));
+                    for Coordinator { name, addresses } in members(&location) {
+                        asked.extend(self.learn(&name, &addresses).map(|channel| ask((name, channel))));
                     }
                     let found = Found { name, channel, location };
                     if found.location.leading {
@@ -251,6 +247,16 @@ impl Cluster {
         }
         Ok(v1::NodeRequest { node: node.to_string(), epoch: known.map(|listed| listed.epoch) })
     }
+}
+
+/// By name.
+pub fn members(location: &v1::Location) -> Vec<Coordinator> {
+    let read = |member: &v1::location::Coordinator| {
+        Some(Coordinator { name: member.name.parse().ok()?, addresses: member.addresses.clone() })
+    };
+    let mut members: Vec<_> = location.coordinators.iter().filter_map(read).collect();
+    members.sort_by(|one, other| one.name.cmp(&other.name));
+    members
 }
 
 fn admin(channel: Channel) -> Client {

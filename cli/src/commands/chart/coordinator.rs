@@ -13,8 +13,8 @@ use kube::Client;
 use picket_core::names::Name;
 use picket_proto::{
     address,
-    bundle::{self, Bundle, Issued},
-    pki,
+    bundle::{self, Bundle},
+    pki, renewal,
     tls::Role,
 };
 
@@ -139,8 +139,8 @@ fn issue(args: &Args, papers: &Papers) -> Result<()> {
     bundle.dir = args.home.dir.join("bundle.new");
     absent(fs::remove_dir_all(&bundle.dir))?;
     let bundle = authority::checked(bundle)?;
-    let issued = site.authority.issue(&bundle.identity(), bundle.own_addresses(), pki::LIFETIME)?;
-    bundle.create_with(&Issued { ca: papers.trusted().into(), ..issued }, Some(&site.authority.key_pem()))?;
+    let issued = site.authority.issue(&bundle.identity(), bundle.own_addresses(), renewal::LIFETIME)?;
+    bundle.create_with(&issued, Some(&site.authority.key_pem()))?;
     Ok(fs::rename(&bundle.dir, args.home.bundle())?)
 }
 

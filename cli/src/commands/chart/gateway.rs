@@ -27,7 +27,7 @@ use kube::{
 use picket_core::names::Name;
 use picket_proto::{
     bundle::{Bundle, Coordinator},
-    pki::digest,
+    pki::{Authority, digest},
     tls::{Identity, Role},
 };
 use rcgen::{CertificateSigningRequestParams, PublicKeyData};
@@ -37,7 +37,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{home::Home, keeper::signer};
+use super::home::Home;
 use crate::{
     cluster::kubernetes::{Granted, LIFETIME, PROTOCOL, SIGNER},
     ui::{self, Ui},
@@ -107,8 +107,13 @@ impl Gateway {
         let identity = Identity { cluster: bundle.cluster.clone(), role: role?, name: name_of(&user) };
         // One serial for each user, so that it can be denied.
         let serial = &digest(format!("kubernetes user {user}").as_bytes())[..32];
-        let certificate =
-            signer(&bundle)?.sign_as(Some(serial), &identity, &[], LIFETIME, &key.subject_public_key_info())?;
+        let certificate = Authority::load(&bundle.dir)?.sign_as(
+            Some(serial),
+            &identity,
+            &[],
+            LIFETIME,
+            &key.subject_public_key_info(),
+        )?;
         self.ui.note(format_args!("{} is now the {} {}", ui::plain(&user), identity.role, identity.name));
         Ok(Granted { role: identity.role, name: identity.name, certificate })
     }

@@ -9,11 +9,10 @@ use anyhow::{Context, Result};
 use kube::Client;
 use picket_coordinator::kubernetes::resources::spec::AUTHOR;
 use picket_proto::{
-    bundle::{self, Bundle, CA, CA_KEY, Coordinator, Issued},
+    bundle::{self, Bundle, CA, Coordinator},
     pki::Authority,
     site::Founding,
     tls::{Credentials, Role},
-    v1,
 };
 use tokio::{
     net::TcpListener,
@@ -29,7 +28,10 @@ use super::{
     home::Home,
     spec::Resource,
 };
-use crate::{authority, cluster::Cluster, ui::Ui};
+use crate::{
+    cluster::{Cluster, members},
+    ui::Ui,
+};
 
 const EVERY: Duration = Duration::from_secs(3);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(150);
@@ -58,7 +60,9 @@ struct Keeper {
 struct Admin {
     cluster: Cluster,
     since: Instant,
+    /// What the coordinator's bundle held then.
     trusted: String,
+    roster: Vec<Coordinator>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -94,10 +98,13 @@ impl Keeper {
         let client = self.copy_from_api().await?;
         let bundle = Bundle::load(self.args.home.bundle())?;
         let trusted = bundle::read_text(&bundle.dir.join(CA))?;
-        let is_fresh = |admin: &Admin| admin.trusted == trusted && admin.since.elapsed() < CERTIFICATE_LIFETIME / 2;
+        let roster = bundle.known_coordinators();
+        let is_fresh = |admin: &Admin| {
+            (&admin.trusted, &admin.roster) == (&trusted, &roster) && admin.since.elapsed() < CERTIFICATE_LIFETIME / 2
+        };
         let admin = match self.admin.take().filter(is_fresh) {
             Some(admin) => admin,
-            None => Admin::new(&bundle, trusted.clone())?,
+            None => Admin::new(&bundle, trusted.clone(), roster)?,
         };
         let cluster = &mut self.admin.insert(admin).cluster;
 
@@ -110,7 +117,7 @@ impl Keeper {
         // Only the leader's host is sure to hold the latest CA.
         if answerer == bundle.name {
             let founding = Founding { cluster: bundle.cluster.clone(), coordinators };
-            Papers::new(trusted, signer(&bundle)?.key_pem(), &founding)?.publish(&client).await?;
+            Papers::new(trusted, Authority::load(&bundle.dir)?.key_pem(), &founding)?.publish(&client).await?;
         }
         self.resource.follow(&client, cluster, &location, ui).await
     }
@@ -130,28 +137,13 @@ impl Keeper {
 }
 
 impl Admin {
-    fn new(coordinator: &Bundle, trusted: String) -> Result<Self> {
+    fn new(coordinator: &Bundle, trusted: String, roster: Vec<Coordinator>) -> Result<Self> {
         let scratch = tempfile::tempdir()?;
         let (dir, name) = (scratch.path().join("admin"), AUTHOR.parse()?);
         let bundle = Bundle { dir, role: Role::Admin, name, addresses: Vec::new(), ..coordinator.clone() };
-        let issued = signer(coordinator)?.issue(&bundle.identity(), &[], CERTIFICATE_LIFETIME)?;
-        bundle.create(&Issued { ca: trusted.clone(), ..issued })?;
+        Authority::load(&coordinator.dir)?.create_bundle(&bundle, CERTIFICATE_LIFETIME)?;
         let own = Coordinator { name: coordinator.name.clone(), addresses: coordinator.own_addresses().into() };
-        let cluster = Cluster::direct(Credentials::load_once(&bundle)?, bundle.coordinators.iter().chain([&own]));
-        Ok(Self { cluster, since: Instant::now(), trusted })
+        let cluster = Cluster::direct(Credentials::load_once(&bundle)?, roster.iter().chain([&own]));
+        Ok(Self { cluster, since: Instant::now(), trusted, roster })
     }
-}
-
-/// The CA that this host's coordinator signs with now.
-pub fn signer(coordinator: &Bundle) -> Result<Authority> {
-    authority::read_authority(&coordinator.dir.join(CA), &coordinator.dir.join(CA_KEY))
-}
-
-fn members(location: &v1::Location) -> Vec<Coordinator> {
-    let member = |member: &v1::location::Coordinator| {
-        Some(Coordinator { name: member.name.parse().ok()?, addresses: member.addresses.clone() })
-    };
-    let mut members: Vec<_> = location.coordinators.iter().filter_map(member).collect();
-    members.sort_by(|one, other| one.name.cmp(&other.name));
-    members
 }

@@ -11,7 +11,6 @@ use kube::{
 use picket_coordinator::report::status::NodeStatus;
 use picket_core::{state::Phase, terms::Mode};
 use picket_proto::{
-    bundle::Issued,
     tls::{Credentials, Role},
     v1,
 };
@@ -74,8 +73,7 @@ pub async fn run(args: Args, ui: &Ui) -> Result<()> {
 fn as_admin(papers: &Papers) -> Result<Cluster> {
     let (site, _scratch) = papers.site()?;
     let bundle = site.bundle(Role::Admin, &"helm".parse()?);
-    let issued = site.authority.issue(&bundle.identity(), &[], PAUSE)?;
-    bundle.create(&Issued { ca: papers.trusted().into(), ..issued })?;
+    site.authority.create_bundle(&bundle, PAUSE)?;
     Ok(Cluster::direct(Credentials::load_once(&bundle)?, &bundle.coordinators))
 }
 

@@ -1,9 +1,11 @@
 //! The image and the chart on real kubelets under real systemd, by the commands in the manual.
 
 mod access;
+pub mod changes;
 mod desk;
 mod spec;
 mod stage;
+pub mod upgrade;
 
 use self::desk::{Desk, commands};
 use crate::{kubernetes::API_SERVER, prelude::*};
