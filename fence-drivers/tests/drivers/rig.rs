@@ -60,7 +60,7 @@ pub fn isolated(tools: &[&str], environment: &[(&str, &str)], test: impl AsyncFn
     let output = unshare()
         .args(["sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"])
         .arg(std::env::current_exe().unwrap())
-        .args(["--exact", &name, "--nocapture"])
+        .args(["--exact", &name, "--include-ignored", "--nocapture"])
         .envs([(INSIDE, dir.path()), ("HOME", dir.path()), ("TMPDIR", dir.path())])
         .env("AWS_EC2_METADATA_DISABLED", "true")
         .envs(environment.iter().map(|(name, value)| (name, value.replace("$DIR", dir.path().to_str().unwrap()))))

@@ -1,6 +1,6 @@
 //! A benchmark: how much longer than the device itself a confirmed power-off takes, beside ClusterLabs' agents.
 //!
-//! `cargo test --workspace --test drivers speed -- --ignored --nocapture` prints the rows of docs/performance.md.
+//! `cargo test --workspace --test drivers speed -- --ignored --nocapture` prints the figures of docs/drivers.md.
 
 use std::{fs, io::Write, time::Duration};
 
@@ -17,6 +17,8 @@ use crate::{
 };
 
 const SAMPLES: u32 = 10;
+/// An agent must have something after the object that `fence_apc_snmp` walks to.
+const NAME: &str = "override .1.3.6.1.2.1.1.5.0 octet_str pdu";
 const ROWS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/power-off.md");
 
 fn report(device: &str, program: &str, mut samples: Vec<Duration>) {
@@ -78,7 +80,7 @@ fn confirmed_power_off() {
     isolated(&tools, CLOUDALONE, async |mut rig| {
         let mock = Mock::start(&rig).await;
         let mut server = servers::fakepve(&rig).await;
-        let options = format!("ip=127.0.0.1 username=root@pam password={CANARY} plug=101 ssl_insecure=1");
+        let options = format!("ip=127.0.0.1 username=root@pam password={CANARY} plug=101 pve_node=pve2 ssl_insecure=1");
         compare(&mut rig, "fakepve", &servers::proxmox(json!({})), Some(("fence_pve", &options))).await;
         server.kill().await.unwrap();
 
@@ -98,14 +100,17 @@ fn confirmed_power_off() {
         let _cloud = servers::cloudalone(&rig).await;
         compare(&mut rig, "cloudalone", &servers::hetzner(json!({})), None).await;
 
-        let options = format!("ip=127.0.0.1 ipport={} username=admin password={CANARY} ssl_insecure=1", PORT + 1);
+        let options = format!(
+            "ip=127.0.0.1 ipport={} username=admin password={CANARY} ssl_insecure=1 systems_uri=/redfish/v1/Systems/1",
+            PORT + 1
+        );
         let bmc = Kind::Redfish.with(0, json!({"url": format!("https://127.0.0.1:{}", PORT + 1), "caFile": "ca.pem"}));
         compare(&mut rig, "a Redfish mock over TLS", &bmc, Some(("fence_redfish", &options))).await;
 
         let mut agent = servers::snmpd(
             &rig,
             PORT,
-            &format!("{STRIP}\noverride .1.3.6.1.2.1.1.2.0 object_id .1.3.6.1.4.1.318.1.3.4.5"),
+            &format!("{STRIP}\noverride .1.3.6.1.2.1.1.2.0 object_id .1.3.6.1.4.1.318.1.3.4.5\n{NAME}"),
         )
         .await;
         let v2c = json!({"communityFile": "password", "username": null, "authPasswordFile": null, "privacyPasswordFile": null});

@@ -42,6 +42,7 @@ impl axum::serve::Listener for Listener {
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
             let (stream, peer) = self.0.accept().await.unwrap();
+            stream.set_nodelay(true).unwrap();
             if let Ok(stream) = self.1.accept(stream).await {
                 return (stream, peer);
             }
