@@ -272,7 +272,7 @@ spec:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               - matchExpressions: [{key: "node-role.kubernetes.io/control-plane", operator: Exists}]
-              - matchExpressions: [{key: "picket.dev/coordinator", operator: Exists}]
+              - matchExpressions: [{key: "node-restriction.kubernetes.io/picket", operator: Exists}]
       # To reach the host's systemd.
       hostPID: true
       serviceAccountName: picket-installer
@@ -286,7 +286,7 @@ spec:
             - install-coordinator
             - "--cluster=picket"
             - "--hosts=node-role.kubernetes.io/control-plane"
-            - "--hosts=picket.dev/coordinator"
+            - "--hosts=node-restriction.kubernetes.io/picket"
             - --host-services=auto
             - --home=/var/lib/picket-coordinator
             - --pod=/config/pod.yaml

@@ -9,7 +9,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: picket-uninstall, namespace: kube-system, annotations: {helm.sh/hook: pre-delete, helm.sh/hook-delete-policy: "before-hook-creation,hook-succeeded"}}
 rules:
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [picket-agent, picket-installer], verbs: [patch]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [picket-agent, picket-installer], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [picket-ca], verbs: [get, delete]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [picket-cluster], verbs: [get, delete]}
@@ -40,13 +40,13 @@ spec:
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - {weight: 100, preference: {matchExpressions: [{key: "node-role.kubernetes.io/control-plane", operator: Exists}]}}
-            - {weight: 100, preference: {matchExpressions: [{key: "picket.dev/coordinator", operator: Exists}]}}
+            - {weight: 100, preference: {matchExpressions: [{key: "node-restriction.kubernetes.io/picket", operator: Exists}]}}
       tolerations:
         - {key: "node-role.kubernetes.io/master", operator: Exists}
         - {key: "node-role.kubernetes.io/etcd", operator: Exists}
         - {key: "CriticalAddonsOnly", operator: Exists}
         - {key: "node-role.kubernetes.io/control-plane", operator: Exists}
-        - {key: "picket.dev/coordinator", operator: Exists}
+        - {key: "node-restriction.kubernetes.io/picket", operator: Exists}
       containers:
         - name: uninstall
           image: "localhost/picket:0.2.0"

@@ -3,6 +3,7 @@
 #[allow(dead_code)]
 #[path = "../offline/desk.rs"]
 mod desk;
+mod founding;
 mod looking;
 mod monitoring;
 mod orders;

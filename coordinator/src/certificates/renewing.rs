@@ -41,7 +41,13 @@ impl Certificates {
             tracing::info!(node = %holder.name, "renewing the certificate of a node that was away");
         }
         let authority = self.authority().await?;
-        let is_due = renews && renewal::due(&holder) <= now || !trust::has_signed(&authority.cert_pem(), chain);
+        let is_of_another_ca = !trust::has_signed(&authority.cert_pem(), chain);
+        let follows_replacement = is_of_another_ca || revision < trust::revision(authority.trusted_pem());
+        let is_member = || self.members.known().iter().any(|member| member.name == holder.name);
+        if holder.role == Role::Coordinator && follows_replacement && !is_member() {
+            return Err(Status::permission_denied("only a member may follow a replacement of the CA"));
+        }
+        let is_due = renews && renewal::due(&holder) <= now || is_of_another_ca;
         let mut renewal = Renewal { trusted: authority.trusted_pem().into(), ..Renewal::default() };
         if is_due {
             renewal.certificate = self.sign_again(&authority, &holder)?;

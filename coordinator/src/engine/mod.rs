@@ -90,6 +90,7 @@ impl Engine {
         let mut me = Coordinator::new(data.id(), Nonce(rand::random()), stored.clone(), clock::now());
         me.has_kubeconfig = orchestrator.is_some();
         let shared = Arc::new(Shared::new(me));
+        crate::raft::recall_cluster(&data, bundle).await?;
         let raft = Raft::start(data.clone(), credentials.clone(), bundle.founders(), shared.clone()).await?;
         Ok(Self(Arc::new(Inner {
             shared,

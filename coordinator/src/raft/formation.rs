@@ -15,7 +15,10 @@ use std::{
 
 use futures_util::future::join_all;
 use picket_core::version::Format;
-use picket_proto::{bundle::Coordinator, v1 as pb};
+use picket_proto::{
+    bundle::{Bundle, Coordinator},
+    roster, v1 as pb,
+};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
@@ -35,6 +38,19 @@ pub struct Standing {
     now: Mutex<pb::StoredStanding>,
     /// Held from deciding on a change until it is durable.
     changing: tokio::sync::Mutex<()>,
+}
+
+/// A bundle that remembers a member who is no founder shows that the cluster has formed, and may live on without the
+/// founders. Such a coordinator must not found another on an empty disk, even while it reaches nobody.
+pub async fn recall_cluster(data: &DataDir, bundle: &Bundle) -> anyhow::Result<()> {
+    let is_founder = |member: &Coordinator| bundle.coordinators.iter().any(|founder| founder.name == member.name);
+    if !roster::load(&bundle.dir).iter().all(is_founder) {
+        let standing = Standing::load(data.clone()).await?.get();
+        if standing == pb::StoredStanding::default() {
+            data.write_standing(pb::StoredStanding { latecomer: true, ..standing }).await?;
+        }
+    }
+    Ok(())
 }
 
 impl Standing {
@@ -155,7 +171,7 @@ impl Raft {
             return Err(format!(
                 "{name} is empty, and its cluster has formed already: it asks the leader to add it, as `picket \
                  member add` would. To start a new cluster instead, stop all the \
-                 coordinators, and then empty all their data directories"
+                 coordinators, empty all their data directories, and delete members.json from their bundles"
             ));
         }
         let Some(own) = self.0.founders.iter().find(|founder| founder.name == *name) else {

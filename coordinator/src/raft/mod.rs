@@ -41,6 +41,7 @@ use self::{
     network::Network,
 };
 pub use self::{
+    formation::recall_cluster,
     members::MemberError,
     recovery::{Committed, Salvage, restore, salvage},
     service::Service,

@@ -49,7 +49,7 @@ monitoring:
 
 coordinator:
   nodeSelector: {}
-  # Hosts that have this label or picket.dev/coordinator, with any value, get a coordinator.
+  # Hosts that have this label or node-restriction.kubernetes.io/picket, with any value, get a coordinator.
   nodeLabel: node-role.kubernetes.io/control-plane
   # On a local disk: the log, the keys, and copies of the Secrets.
   hostDir: /var/lib/picket-coordinator

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::{Ipv4Addr, TcpStream},
+    net::{Ipv4Addr, SocketAddr, TcpStream},
     path::{Path, PathBuf},
     process::Command,
     time::{Duration, Instant},
@@ -133,8 +133,12 @@ fn issue(args: &Args, papers: &Papers) -> Result<()> {
     let named = site.founders.iter().find(|founder| founder.name == args.node);
     let founder = named.or_else(|| site.founders.iter().find(is_here));
     let mut bundle: Bundle = site.bundle(Role::Coordinator, founder.map_or(&args.node, |founder| &founder.name));
-    if founder.is_none() {
-        bundle.addresses = vec![host_ip];
+    let is_elsewhere = |at: &String| at.parse().is_ok_and(|at: SocketAddr| !address::is_local(at.ip()));
+    match bundle.coordinators.iter_mut().find(|listed| listed.name == bundle.name) {
+        None => bundle.addresses = vec![host_ip],
+        // The host was rebuilt on another address, or else is behind NAT.
+        Some(listed) if listed.addresses.iter().all(is_elsewhere) => listed.addresses.insert(0, host_ip),
+        Some(_) => {}
     }
     bundle.dir = args.home.dir.join("bundle.new");
     absent(fs::remove_dir_all(&bundle.dir))?;

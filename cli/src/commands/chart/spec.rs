@@ -21,7 +21,6 @@ use crate::{cluster::Cluster, ui::Ui};
 const REPLACE: &str = "picket.dev/replace";
 /// The author of the specs that the chart's values gave before there was a resource.
 const HELM: &str = "helm";
-const OVERRIDDEN: &str = "Overridden";
 
 #[derive(Default)]
 pub struct Resource {
@@ -77,8 +76,9 @@ async fn apply(resource: &PicketSpec, cluster: &mut Cluster, revision: u64, auth
     if let Some(key) = spec::unquoted_number(&resource.spec) {
         return Ok(Some(Verdict::Refused(format!("{key}: quote this number, since YAML reads 010 as 8"))));
     }
-    let was_overridden = ready(resource).is_some_and(|ready| ready.reason == OVERRIDDEN);
-    let is_ours = if author.is_empty() { revision == 0 || !was_overridden } else { [AUTHOR, HELM].contains(&author) };
+    // The history forgets in time, and the resource's last status must then speak for it.
+    let was_in_force = resource.status.as_ref().is_some_and(|status| status.in_force);
+    let is_ours = if author.is_empty() { revision == 0 || was_in_force } else { [AUTHOR, HELM].contains(&author) };
     let may_replace = is_ours || resource.annotations().get(REPLACE) == Some(&revision.to_string());
 
     let mut send = async |dry_run| {
@@ -121,7 +121,7 @@ impl Verdict {
             Self::InForce => ("InForce", "it is in force".into()),
             Self::Invalid(error) => ("Invalid", error.to_string()),
             Self::Refused(why) => ("Refused", why.clone()),
-            Self::Overridden(why) => (OVERRIDDEN, why.clone()),
+            Self::Overridden(why) => ("Overridden", why.clone()),
         };
         let fault = if let Self::Invalid(error) = self { Some(error) } else { None };
         let (in_force, observed_generation) = (matches!(self, Self::InForce), resource.metadata.generation);

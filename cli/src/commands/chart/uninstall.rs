@@ -50,10 +50,11 @@ pub async fn run(args: Args, ui: &Ui) -> Result<()> {
         Some(cluster) => cluster.status().await.is_ok_and(|status| !status.stale),
         None => false,
     };
-    if may_be_armed || has_quorum {
-        let gone = "nothing was removed: the Secret picket-ca is gone, until a leader writes it again";
-        disarm(cluster.as_mut().context(gone)?, args.timeout).await.context("nothing was removed")?;
-    }
+    let mut make_harmless = async || match may_be_armed || has_quorum {
+        true => disarm(cluster.as_mut().context("the Secret picket-ca is gone for now")?, args.timeout).await,
+        false => Ok(()),
+    };
+    make_harmless().await.context("nothing was removed")?;
     ui.note("no node is armed");
 
     // An agent that is disarmed harms nothing, so a node that is down does not hold up the rest.
@@ -62,6 +63,7 @@ pub async fn run(args: Args, ui: &Ui) -> Result<()> {
         Ok(()) => ui.note("the agents are removed"),
         Err(error) => ui.warn(format_args!("run /opt/picket/remove-picket-agent on these nodes: {error:#}")),
     }
+    make_harmless().await.context("the coordinators stay")?;
     remove(&client, INSTALLER, "installer", [], args.timeout).await.context(
         "no node is armed, but these hosts still have a coordinator: bring them back or delete their Nodes, and \
          uninstall again",
@@ -113,21 +115,25 @@ async fn remove(
             "containers": [{"name": container, "readinessProbe": null, "env": env}],
         }},
     }});
-    let host_of = |pod: &Pod| pod.spec.as_ref()?.node_name.clone();
-    let hosts: Vec<_> = pods(client, set).await?.iter().filter_map(host_of).collect();
     let sets = Api::<DaemonSet>::default_namespaced(client.clone());
     sets.patch(set, &PatchParams::default(), &Patch::Strategic(patch)).await?;
     until_none(timeout, async || {
-        let done: Vec<_> = pods(client, set).await?.iter().filter(|pod| is_removed(pod)).filter_map(host_of).collect();
-        Ok(hosts.iter().filter(|host| !done.contains(host)).cloned().collect())
+        // The count leaves out a deleted Node, whose pod lingers.
+        let hosts = sets.get(set).await?.status.map_or(0, |status| status.desired_number_scheduled);
+        let (done, left): (Vec<_>, Vec<_>) = pods(client, set).await?.into_iter().partition(is_removed);
+        if done.len() >= usize::try_from(hosts)? {
+            return Ok(Vec::new());
+        }
+        anyhow::ensure!(!left.is_empty(), "{} of {hosts} hosts have a pod", done.len());
+        Ok(left.into_iter().map(|pod| pod.spec.and_then(|spec| spec.node_name).unwrap_or_default()).collect())
     })
     .await
 }
 
-/// A pause turns every watchdog off. If one stays on, the cluster is left as it was.
+/// A pause turns every watchdog off. If one stays on, a cluster that was not paused is resumed.
 async fn disarm(cluster: &mut Cluster, timeout: Duration) -> Result<()> {
-    let ours = cluster.status().await?.pause.is_none();
-    if ours {
+    let earlier = cluster.status().await?.pause;
+    if earlier.as_ref().is_none_or(|pause| pause.seconds_left < PAUSE.as_secs()) {
         let request = v1::PauseRequest { node: String::new(), milliseconds: PAUSE.as_millis() as u64 };
         cluster.order(async |mut client| client.pause(request.clone()).await).await?;
     }
@@ -137,7 +143,7 @@ async fn disarm(cluster: &mut Cluster, timeout: Duration) -> Result<()> {
         Ok(status.nodes.iter().filter(|node| may_reset(node)).map(|node| node.name.to_string()).collect())
     })
     .await;
-    if outcome.is_err() && ours {
+    if outcome.is_err() && earlier.is_none() {
         cluster.order(async |mut client| client.resume(v1::ResumeRequest::default()).await).await?;
     }
     outcome.context("these nodes have not disarmed: bring them back, or `picket fence` or `picket confirm` them")

@@ -39,9 +39,9 @@ priorityClassName: system-node-critical
 tolerations: [{operator: Exists}]
 {{- end }}
 
-{{- /* The labels, any one of which gives a host a coordinator. */}}
+{{- /* The labels, any one of which gives a host a coordinator and the CA's key. No kubelet may set either default. */}}
 {{- define "picket.coordinatorLabels" -}}
-{{ list .Values.coordinator.nodeLabel "picket.dev/coordinator" | uniq | join " " }}
+{{ list .Values.coordinator.nodeLabel "node-restriction.kubernetes.io/picket" | uniq | join " " }}
 {{- end }}
 
 {{- /* Only these hosts may read the CA's key. */}}

@@ -1,5 +1,5 @@
 {{- define "picket.uninstallRules" }}
-- {apiGroups: [apps], resources: [daemonsets], resourceNames: [picket-agent, picket-installer], verbs: [patch]}
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [picket-agent, picket-installer], verbs: [get, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [picket-ca], verbs: [get, delete]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [picket-cluster], verbs: [get, delete]}

@@ -28,6 +28,7 @@ pub fn run(lab: &Lab) -> Result<()> {
     check_armed(&site, &nodes)?;
     let epoch = shut_down(&site, away)?;
     Site::picket(&["issue", &folder, "--viewer", "old"])?;
+    Site::picket(&["issue", &folder, "--coordinator", "outsider=127.0.0.1:1"])?;
     run_program("cp", &["-r", &folder, &format!("{ROOT}/stolen")])?;
     let first = trusted("admin")?;
 
@@ -62,6 +63,8 @@ pub fn run(lab: &Lab) -> Result<()> {
         fs::create_dir(&obstacle)?;
         site.refuses(&["certificate", "replace-ca", "--yes", "--timeout", "12s"], "agent n2")?;
         ensure!(trusted("co-c1")?.contains(&first), "the old CA was dropped while n2 had no other certificate");
+        let refusal = ask_for_renewal("outsider")?;
+        ensure!(refusal.as_ref().is_err_and(|why| why.contains("only a member")), "a non-member was told {refusal:?}");
         reconnect()?;
         Ok(fs::remove_dir(obstacle)?)
     })?;

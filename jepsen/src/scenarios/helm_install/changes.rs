@@ -29,7 +29,7 @@ fn play(lab: &Lab) -> Result<()> {
     // A busy machine must not get a healthy host reset.
     let install = commands::<2>("Install")?[0].trim();
     desk.follow(&format!("{install} --set spec.timing.silence=15s,spec.timing.watchdog=10s"))?;
-    desk.follow("kubectl label node a b old picket.dev/coordinator=")?;
+    desk.follow("kubectl label node a b old node-restriction.kubernetes.io/picket=")?;
     desk.wait_for_armed("", &[a, b, old], true)?;
     wait_for_voters(["a", "b", "old"])?;
 
@@ -44,7 +44,7 @@ fn play(lab: &Lab) -> Result<()> {
     lab.note("a new host takes the place of a founder, as under Cluster API");
     cluster.add_kubelet(new)?;
     cluster.wait_for_nodes([new])?;
-    desk.follow("kubectl label node new picket.dev/coordinator=")?;
+    desk.follow("kubectl label node new node-restriction.kubernetes.io/picket=")?;
     desk.wait_for_armed("", &[new], true)?;
     desk.wait_for_status("", "the new coordinator to answer", |status| is_answering(status, "new") == Some(true))?;
     lab.journal().check_unharmed([old])?;
