@@ -13,7 +13,7 @@ use crate::{
     message::Silence,
     names::{Epoch, Name},
     power::Switch,
-    state::{Incarnation, Node},
+    state::{Incarnation, Node, Reason},
     terms::majority,
     time::Instant,
 };
@@ -135,8 +135,11 @@ impl Leader {
         let returned = self.graces.returned_devices.get(&(epoch, level)).copied().flatten();
         let may_boot = returned.or(self.began.map(|(_, at)| at)).is_some_and(|at| view.now.since(at) < grace);
         let may_be_started = switch == Switch::Replace && self.graces.site_was_down_within(grace, view.now);
+        let was_found_off = node.current.condemnation().is_some_and(|condemnation| condemnation.reason == Reason::Off);
         let waits = match absence {
             Absence::Alone => false,
+            // Somebody shut it down, and may want it back.
+            Absence::Announced(_) if was_found_off => true,
             Absence::Announced(ago) => ago < grace || may_boot || may_be_started,
             Absence::Shared => may_boot || may_be_started || !self.has_had_its_grace(view, epoch),
         };

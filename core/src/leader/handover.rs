@@ -14,6 +14,7 @@ use crate::{
     mutant::Mutant,
     names::{CoordinatorId, Epoch, Name},
     reach::{Ability, Reach},
+    state::Guard,
     time::Instant,
 };
 
@@ -92,6 +93,7 @@ impl Leader {
         self.handover.wants = wants;
 
         let before = std::mem::take(&mut self.handover.advantages);
+        let is_timing = self.is_timing(view);
         let mut choices = Vec::new();
         for member in view.state.cluster.grantors().filter(|member| member.id != view.me.id) {
             let is_there =
@@ -107,7 +109,11 @@ impl Leader {
             let losses: Vec<_> = advantages(mine, theirs).collect();
             let needed = gains.iter().find(|gain| work.needs(gain, theirs));
             let is_busy = losses.iter().any(|loss| work.needs(loss, mine)) && !self.has_had_its_turn(view);
-            let reason = if losses.is_empty() { needed.or(gains.first()) } else { needed.filter(|_| !is_busy) };
+            let reason = if losses.is_empty() {
+                needed.or(gains.first().filter(|_| !is_timing))
+            } else {
+                needed.filter(|_| !is_busy)
+            };
             choices.extend(reason.map(|reason| (theirs.lacks.len(), member, reason.clone())));
         }
 
@@ -122,10 +128,16 @@ impl Leader {
         }
     }
 
-    /// A grace runs from the leader's election, so it would never end if that came round again.
     fn has_had_its_turn(&self, view: View) -> bool {
-        let is_sparing = view.state.nodes.values().any(|node| self.is_sparing(&node.current));
-        self.began.is_some_and(|(_, at)| view.now.since(at) >= TURN) && !is_sparing
+        self.began.is_some_and(|(_, at)| view.now.since(at) >= TURN) && !self.is_timing(view)
+    }
+
+    /// A grace and a failure are timed from the leader's election, so neither would end if that came round again.
+    fn is_timing(&self, view: View) -> bool {
+        view.state.nodes.values().map(|node| &node.current).any(|current| {
+            let fails = current.is_live() && self.failures.contains(current.epoch) && current.held().is_none();
+            fails || current.held() == Some(Guard::StartGrace) || self.is_sparing(current)
+        })
     }
 }
 

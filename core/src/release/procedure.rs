@@ -126,12 +126,13 @@ impl<A: Api> Run<'_, A> {
             }
         }
 
+        // A refusal may last, and a late pod must not be left under the taint for that long.
+        if let Some(why) = denied.into_values().next() {
+            return Err(why);
+        }
         // With a late pod that is Terminating, the volumes wait for the next round.
         if found_late_pods && !pods.iter().any(|pod| is_late(pod) && pod.terminating) {
             self.set_out_of_service(epoch, release, true).await?;
-        }
-        if let Some(why) = denied.into_values().next() {
-            return Err(why);
         }
         match &release.saved {
             Some(saved) => self.delete_node(saved, &pods, &listed).await,

@@ -28,7 +28,7 @@ fn one_that_stays_off_is_released_within_90_s_and_gets_no_command() {
         assert_eq!(site.story(FENCING), [""; 0]);
         site.pass(30);
         assert_eq!(site.story(FENCING), ["condemned off", "fenced power", "releasing power", "released"]);
-        site.pass(120);
+        site.pass(1500);
         assert_eq!(site.commands, []);
     }
 }

@@ -112,11 +112,16 @@ impl<'a> Api<'a> {
     async fn enter(&mut self) -> Result<Vec<Value>, Fault> {
         let others = self.spec.urls().map(ToString::to_string).filter(|url| *url != self.entrance);
         let urls: Vec<_> = std::iter::once(self.entrance.clone()).chain(others).collect();
+        // A member that starts without corosync says that it stands alone.
+        let may_be_lone = urls.len() == 1;
+        let has_quorum = |members: &[Value]| {
+            members.iter().find(|item| item["type"] == "cluster").map_or(may_be_lone, |cluster| cluster["quorate"] == 1)
+        };
         let mut failure = Fault::unreachable("no url is given");
         for url in urls {
             self.entrance = url;
             failure = match self.get_list("cluster/status").await {
-                Ok(members) if members.iter().any(|item| item["type"] == "cluster" && item["quorate"] != 1) => {
+                Ok(members) if !has_quorum(&members) => {
                     Fault::refused("the cluster has no quorum there, so it cannot say where the machine is")
                 }
                 Ok(members) => {

@@ -28,6 +28,19 @@ async fn discovered(rig: &Rig, level: &Level) -> String {
 }
 
 #[test]
+fn a_member_of_a_proxmox_cluster_that_stands_alone_is_not_believed() {
+    isolated(&[], &[("SSL_CERT_FILE", "$DIR/ca.pem")], async |rig| {
+        let mock = Mock::start(&rig).await;
+        mock.credentials(&rig, Kind::Proxmox, true);
+        let lone = Kind::Proxmox.level(PORT);
+        rig.read(&lone).await.unwrap();
+        let mut member = json!(lone);
+        member["proxmox"]["otherUrls"] = json!(["https://127.0.0.1:8007"]);
+        assert!(rig.read(&level(member)).await.is_err());
+    });
+}
+
+#[test]
 fn proxmox_against_fakepve() {
     isolated(&["fakepve", "curl"], &[], async |rig| {
         let (_mock, _pve) = (Mock::start(&rig).await, servers::fakepve(&rig).await);

@@ -35,6 +35,8 @@ pub struct Weather {
     pub reelects: bool,
     /// The machines that a forecast was asked about, and that then died.
     pub doomed: Vec<usize>,
+    /// The quorum died with them, so the others' leases may run out.
+    pub ends_quorum: bool,
 }
 
 impl World {

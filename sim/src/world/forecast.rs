@@ -55,10 +55,8 @@ impl World {
         };
         trace!(self, "{loss:?}: {forecast:?}");
         self.fault("machines hang for good", WATCHED);
-        // Without a quorum the others' leases may run out too.
-        let is_crippling = !forecast.has_quorum;
-        self.weather.doomed =
-            (0..self.machines.len()).filter(|&m| is_crippling || loss.nodes.contains(&self.machines[m].name)).collect();
+        self.weather.ends_quorum = !forecast.has_quorum;
+        self.weather.doomed = loss.nodes.iter().map(index).collect();
         for m in loss.nodes.iter().map(index) {
             self.power_off(m, End::Fault);
             (self.machines[m].powered, self.machines[m].unplugged) = (true, true);

@@ -171,6 +171,9 @@ impl World {
         self.tally.add("boot ended by", format!("{by:?}"));
         let current = self.log.truth.nodes.get(&self.machines[m].name).map(|node| &node.current);
         let admitted = current.is_some_and(|current| current.is_live() && boot_of(current) == boot);
+        if by == End::Watchdog && self.weather.ends_quorum {
+            self.weather.doomed.push(m);
+        }
         if by == End::PowerCommand && admitted {
             self.violate(Promise::NoHarm, format!("a power command ended boot {boot} of n{m}, which is admitted"));
         } else if self.is_healthy(m) && by != End::Operator {

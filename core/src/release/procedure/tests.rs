@@ -458,3 +458,13 @@ fn a_pod_that_a_webhook_protects_holds_up_no_other_and_gets_a_round_of_its_own()
     fake.protected.set("");
     assert_eq!(names(&fake.mark_round(1, ReleaseMode::Taint).pods), ["kept"]);
 }
+
+#[test]
+fn a_refused_removal_leaves_no_late_pod_under_the_taint() {
+    let fake = Fake::new(&["kept"]);
+    let release = fake.mark(ReleaseMode::Taint);
+    fake.protected.set("kept");
+    fake.world.borrow_mut().pods.push(pod("late"));
+    assert!(fake.run(&remove(&release)).unwrap_err().contains("guard.example"));
+    assert_eq!(fake.taints(), MARKED);
+}
