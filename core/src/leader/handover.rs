@@ -94,6 +94,8 @@ impl Leader {
 
         let before = std::mem::take(&mut self.handover.advantages);
         let is_timing = self.is_timing(view);
+        // A grace may be running only because this leader does not hear its node.
+        let is_worth_it = |gain: &&Advantage| !is_timing || matches!(gain, Advantage::Ability(Ability::Hear(_)));
         let mut choices = Vec::new();
         for member in view.state.cluster.grantors().filter(|member| member.id != view.me.id) {
             let is_there =
@@ -109,11 +111,8 @@ impl Leader {
             let losses: Vec<_> = advantages(mine, theirs).collect();
             let needed = gains.iter().find(|gain| work.needs(gain, theirs));
             let is_busy = losses.iter().any(|loss| work.needs(loss, mine)) && !self.has_had_its_turn(view);
-            let reason = if losses.is_empty() {
-                needed.or(gains.first().filter(|_| !is_timing))
-            } else {
-                needed.filter(|_| !is_busy)
-            };
+            let reason =
+                if losses.is_empty() { needed.or(gains.iter().find(is_worth_it)) } else { needed.filter(|_| !is_busy) };
             choices.extend(reason.map(|reason| (theirs.lacks.len(), member, reason.clone())));
         }
 

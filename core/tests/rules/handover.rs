@@ -5,7 +5,7 @@ use picket_core::{
     names::CoordinatorId,
     reach::{Ability, Reach},
     rules::Command,
-    state::Phase,
+    state::{Guard, Phase},
 };
 
 use crate::{
@@ -43,6 +43,25 @@ fn a_device_counts_only_once_the_other_has_tried_it_for_the_leader() {
         let mut office =
             beside(Office { devices_answer: false, ..Office::new(log) }, Reach { able, ..Reach::default() });
         assert_eq!(successor(&mut office, ALL).is_some(), has_tried);
+    }
+}
+
+#[test]
+fn it_restarts_no_grace_for_a_device_that_no_work_needs() {
+    for (heard, expected) in [(ALL, Some(CoordinatorId(2))), (&ALL[..2], None)] {
+        let mut office = Office::new(Log::with(WITH_BMC, ALL));
+        office.lead(20_000, heard);
+        assert_eq!(office.log.current("c").held() == Some(Guard::StartGrace), expected.is_none());
+
+        let able = [Ability::Use(office.log.current("a").epoch, 0)].into();
+        let reach = Reach { able, ..office.me.reach().clone() };
+        let level = office.log.state.spec.levels(&name("a")).remove(0);
+        let mut office = beside(Office { devices_answer: false, ..office }, reach);
+        for _ in 0..10 {
+            office.me.read_device(&name("a"), &level, office.now, false);
+            office.lead(1000, heard);
+        }
+        assert_eq!(office.handed_to.first().copied(), expected);
     }
 }
 
