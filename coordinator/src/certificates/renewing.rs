@@ -1,6 +1,6 @@
 //! Answers the holder of a certificate: whether it still counts, and what is due to it.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use picket_core::state::Node;
 use picket_proto::{
@@ -34,8 +34,9 @@ impl Certificates {
         if now > holder.expires + if renews { RENEWABLE_FOR } else { Default::default() } {
             return Err(Status::permission_denied("it expired too long ago: join again, or have a new bundle issued"));
         }
+        let has_expired = holder.expires < now + self.clock_lag();
         // A coordinator may have slept through a denial as well. Coordinators cannot wait for that: they are the quorum.
-        if holder.role == Role::Agent && (!is_trusted || holder.expires < now) {
+        if holder.role == Role::Agent && (!is_trusted || has_expired) {
             self.lead().await?;
             self.engine.accept(&holder)?;
             tracing::info!(node = %holder.name, "renewing the certificate of a node that was away");
@@ -47,7 +48,7 @@ impl Certificates {
         if holder.role == Role::Coordinator && follows_replacement && !is_member() {
             return Err(Status::permission_denied("only a member may follow a replacement of the CA"));
         }
-        let is_due = renews && renewal::due(&holder) <= now || is_of_another_ca;
+        let is_due = renews && (has_expired || renewal::due(&holder) <= now) || is_of_another_ca;
         let mut renewal = Renewal { trusted: authority.trusted_pem().into(), ..Renewal::default() };
         if is_due {
             renewal.certificate = self.sign_again(&authority, &holder)?;
@@ -79,10 +80,17 @@ impl Certificates {
         holder.role == Role::Agent && (booted_meanwhile || succession.former.iter().any(was_absent))
     }
 
+    /// How far this host's clock is behind, at the least: its own certificate was issued in the past. Only the leader
+    /// renews an expired agent, so one with no clock battery must still see that, and sign for long enough.
+    fn clock_lag(&self) -> Duration {
+        let own = self.engine.credentials().own();
+        (own.expires - own.lifetime).duration_since(SystemTime::now()).unwrap_or_default()
+    }
+
     /// For the same key, under the same serial. Only agents and coordinators gain time by it.
     pub(super) fn sign_again(&self, authority: &Authority, holder: &Peer) -> Result<String, Status> {
         let lifetime = match holder.role {
-            Role::Agent | Role::Coordinator => renewal::next_lifetime(holder),
+            Role::Agent | Role::Coordinator => renewal::next_lifetime(holder) + self.clock_lag(),
             Role::Admin | Role::Viewer => holder.expires.duration_since(SystemTime::now()).unwrap_or_default(),
         };
         let member = self.members.known().into_iter().find(|member| member.name == holder.name);
