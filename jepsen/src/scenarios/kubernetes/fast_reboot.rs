@@ -11,7 +11,7 @@ use crate::{
 enum Moment {
     /// The Node is tainted, and the database's pod is not yet marked.
     BeforeItsMark,
-    /// That pod is marked and another is not, so Releasing is not committed.
+    /// That pod is marked, and the BMC gives no evidence, so Releasing is not committed.
     AfterItsMark,
     BeforeItsRemoval,
     /// The replacement is already writing.
@@ -34,12 +34,9 @@ fn reboot_at(rig: &Rig, database: &Database, moment: Moment) -> Result<()> {
     let (Rig { cluster, site, .. }, volume) = (rig, &database.volume);
     let (victim, old) = cluster.wait_for_database(database)?;
     let epoch = rig.wait_until_fenceable(&victim)?;
+    let bmc = rig.bmcs.iter().find(|bmc| *bmc.host() == victim).context("it has no BMC")?;
     let (held, step) = match moment {
-        Moment::BeforeItsMark => (format!("{PODS}/{}", database.pod), "mark"),
-        Moment::AfterItsMark => {
-            rig.bind_pod("other", &victim, json!({}))?;
-            (format!("{PODS}/other"), "mark")
-        }
+        Moment::BeforeItsMark | Moment::AfterItsMark => (format!("{PODS}/{}", database.pod), "mark"),
         Moment::BeforeItsRemoval => (format!("{PODS}/{}", database.pod), "remove"),
         Moment::AfterItsRemoval => (format!("{NODES}/{victim}"), "nothing"),
     };
@@ -50,17 +47,23 @@ fn reboot_at(rig: &Rig, database: &Database, moment: Moment) -> Result<()> {
         volume.wait_for_write(old.at, |write| write.writer != old.writer)?;
     } else {
         rig.wait_until_held(&victim, step)?;
+        if moment == Moment::AfterItsMark {
+            bmc.set_mode(BmcMode::Dead)?;
+            rig.hold(&held, None)?;
+            wait_until("its mark", || Ok(cluster.pod(&database.pod)?.is_some_and(|pod| is_terminating(&pod))))?;
+        }
         let pod = cluster.pod(&database.pod)?.context("the pod is gone already")?;
         ensure!(is_terminating(&pod) == (moment != Moment::BeforeItsMark), "the pod has {}", pod["metadata"]);
     }
 
     let booted = now();
     victim.power_on()?;
+    bmc.set_mode(BmcMode::Working)?;
     let boot = victim.boot_id().context("it did not boot")?;
     rig.wait_for_node(&victim, "its new kubelet", |node| node["status"]["nodeInfo"]["bootID"] == boot.as_str())?;
     let next = site.wait_for_return(victim.name(), epoch)?;
-    // In that one case the new kubelet finishes the pod's deletion, and its label goes with it.
-    if moment != Moment::BeforeItsRemoval {
+    // Otherwise the new kubelet finishes the pod's deletion, and its label goes with it.
+    if matches!(moment, Moment::BeforeItsMark | Moment::AfterItsRemoval) {
         rig.hold(&held, None)?;
     }
     site.wait_for_event(victim.name(), next, "lifted")?;
