@@ -92,6 +92,19 @@ fn it_fences_by_both_proofs_with_one_writer() {
 }
 
 #[test]
+fn each_box_of_a_pair_goes_on_without_the_other() {
+    let home = Home::new();
+    let output = home.demo(&["--pair", "-o", "json"]).wait_with_output().unwrap();
+    let (lines, story) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    assert!(output.status.success() && story.contains("never two writers"), "{story}\n{lines}");
+    assert_eq!(home.leftovers(), (0, 0));
+
+    let events = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let left: Vec<_> = events.filter(|event| event["state"] == "alone").map(|event| event["node"].clone()).collect();
+    assert_eq!(left, ["node-2", "node-1"]);
+}
+
+#[test]
 fn without_a_proof_its_check_fails() {
     let home = Home::new();
     let output = home.demo(&["--without-proof"]).wait_with_output().unwrap();

@@ -149,6 +149,8 @@ impl Collector for Gauges {
         page.one("observe_only", "1 while the spec says observeOnly", status.observe_only)?;
         page.one("mass_silence", "1 while too many nodes are silent for silence to count", status.guard.is_some())?;
         page.one("kubernetes_lost", "On the leader, 1 while it cannot write to Kubernetes", lost)?;
+        let exposed = status.pair.as_ref().is_some_and(|pair| pair.waiting_for.is_some());
+        page.one("pair_exposed", "1 while the spec asks for a pair, and it could not lose either box", exposed)?;
         page.one("certificate_expiry_timestamp_seconds", "When its certificate expires", expiry.as_secs() as f64)?;
 
         let nodes = || status.nodes.iter().filter(|node| !node.retired);

@@ -15,13 +15,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{
     certificates::{self, Certificates},
     device_checks::DeviceChecks,
-    engine::{Engine, Orchestrator},
+    engine::{Engine, Orchestrator, PairArgs},
     kubernetes::{self, Kubernetes},
     listen,
     members::Members,
     metrics::Metrics,
     server::Server,
-    store::DataDir,
+    store::{self, DataDir},
 };
 
 #[derive(Clone, Debug, clap::Args)]
@@ -52,6 +52,8 @@ pub struct Args {
     pub joining: certificates::Args,
     #[command(flatten)]
     pub kubernetes: kubernetes::Args,
+    #[command(flatten)]
+    pub pair: PairArgs,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -97,7 +99,7 @@ async fn serve(args: Args) -> Result<End> {
     let files =
         certificates::Files { kubeconfig: args.kubernetes.kubeconfig.clone(), secrets: args.secrets_dir.clone() };
     let drivers = Drivers::new(args.secrets_dir, args.agents_dir);
-    let engine = Engine::start(&bundle, credentials, data.clone(), drivers, orchestrator).await?;
+    let engine = Engine::start(&bundle, credentials, data.clone(), drivers, orchestrator, args.pair).await?;
     let device_checks = DeviceChecks::new(engine.clone());
     let metrics = Metrics::new(engine.clone(), device_checks.clone());
     if let Some(address) = args.metrics_listen {
@@ -120,12 +122,20 @@ async fn serve(args: Args) -> Result<End> {
             _ = interrupt.recv() => {}
         }
         tracing::info!("stopping; if the quorum ends with this coordinator, every node is disarmed first");
-        engine.prepare_to_stop().await;
+        if !engine.hand_over_to_peer().await {
+            engine.prepare_to_stop().await;
+        }
     };
     let end = tokio::select! {
         () = stop => End::Stop,
         () = until_disk_is_back(&engine, &data) => End::Restart,
         () = engine.run() => End::Stop,
+        () = engine.run_pair() => {
+            engine.raft().shutdown().await;
+            let kept = store::set_aside(&args.data_dir)?;
+            tracing::error!(kept = %kept.display(), "both boxes have gone on alone, so this one gives way, and rejoins empty");
+            return Ok(End::Restart);
+        }
         () = device_checks.run(args.check_interval.max(Duration::from_secs(1))) => End::Stop,
         () = certificates.run() => End::Stop,
         () = members.run() => End::Stop,

@@ -81,6 +81,7 @@ fn routes(engine: &Engine, device_checks: &DeviceChecks, certificates: &Certific
         .add_service(reflection().build_v1alpha()?)
         .add_service(admin::service(engine.clone(), device_checks.clone()))
         .add_service(certificates.service())
+        .add_service(engine.pair_service())
         .add_service(InterceptedService::new(engine.raft().service(), certificates.guard()))
         .add_service(grantor::service(engine.clone(), certificates.streams())))
 }

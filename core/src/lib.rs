@@ -16,6 +16,7 @@ pub mod message;
 pub mod mutant;
 pub mod names;
 pub mod observer;
+pub mod pair;
 pub mod power;
 pub mod proof;
 pub mod reach;

@@ -45,6 +45,18 @@ pub enum Mutant {
     NoHandover,
     /// A leader with no kubeconfig takes the cluster to have no Kubernetes.
     OwnKubeconfig,
+    /// A box of a pair goes on alone in a boot that its peer never admitted.
+    FreshBootGoesOn,
+    /// It acts on a right that is only in the tail of its log.
+    UncommittedRight,
+    /// It acts on a right that the tail of its log takes away.
+    TailUnread,
+    /// It takes its peer's silence for a reading of off.
+    NoReading,
+    /// Each box takes the preferred one's turns for its own.
+    NoTurns,
+    /// A box that returns gets its vote before its etcd has caught up.
+    VoteBeforeEtcd,
 }
 
 #[cfg(all(feature = "mutants", debug_assertions))]

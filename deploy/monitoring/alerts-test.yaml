@@ -227,3 +227,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: "warning"}
             exp_annotations: {summary: "Picket has only observed for a day, and fences nothing"}
+  - interval: 1m
+    input_series:
+      - {series: 'picket_pair_exposed{instance="a"}', values: 1x5 0 1x20}
+    alert_rule_test:
+      - {alertname: PicketPairExposed, eval_time: 16m}
+      - alertname: PicketPairExposed
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {severity: "warning"}
+            exp_annotations: {summary: "The pair could not outlive the loss of a box"}

@@ -1,5 +1,5 @@
-//! What agents are sent, send and remember, and a grantor's revocations. All of it is still in format 1, so an agent of
-//! any release works with coordinators of any other.
+//! What agents are sent, send and remember, a grantor's revocations and a pair's intent. All of it is still in format 1,
+//! so an agent of any release works with coordinators of any other.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -39,6 +39,7 @@ documents! {
     Box<message::Assignment> as Box<Assignment>,
     Vec<message::Member> as Vec<Member>,
     grantor::Revocations as Revocations,
+    Option<picket_core::pair::Intent> as Option<crate::two::pair::Intent>,
 }
 
 /// An agent's memory is part of a file of the agent's own.

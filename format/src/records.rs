@@ -133,5 +133,6 @@ choice! {
         "upgraded" Upgraded,
         "shared-identity" SharedIdentity,
         "late-pods" LatePods,
+        "pair" Pair,
     }
 }

@@ -59,8 +59,7 @@ impl Machine {
 }
 
 pub fn boot_id() -> Result<String> {
-    const PATH: &str = "/proc/sys/kernel/random/boot_id";
-    attribute(PATH).with_context(|| format!("cannot read {PATH}: mount /proc"))
+    Ok(picket_proto::clock::boot_id()?)
 }
 
 /// An identifier from the command line.

@@ -20,3 +20,10 @@ pub fn deadline(at: Instant) -> tokio::time::Instant {
     const FAR: Duration = Duration::from_secs(365 * 86_400);
     tokio::time::Instant::now() + at.since(now()).min(FAR)
 }
+
+/// Names the boot in which [`now`] counts.
+pub fn boot_id() -> std::io::Result<String> {
+    const PATH: &str = "/proc/sys/kernel/random/boot_id";
+    let unreadable = |error| std::io::Error::other(format!("cannot read {PATH}: {error}; mount /proc"));
+    std::fs::read_to_string(PATH).map(|text| text.trim().to_owned()).map_err(unreadable)
+}

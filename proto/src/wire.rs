@@ -14,6 +14,7 @@ use tonic::Status;
 
 use crate::v1;
 
+mod pair;
 mod reach;
 
 /// The largest heartbeat that a grantor accepts. Real ones are under 2 KiB.

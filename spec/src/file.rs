@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AfterFence, Checks, Guards, Level, NodeSpec, ReleaseMode, Share, Spec, Timing, WatchdogChoice,
+    AfterFence, Checks, Guards, Level, NodeSpec, PairSpec, ReleaseMode, Share, Spec, Timing, WatchdogChoice,
     values::{Disk, Kubelet, Program, Runtime, Time, Unique, Version, Zone},
 };
 use crate::Name;
@@ -38,6 +38,8 @@ keys! {
         strict: bool,
         timing: TimingKeys,
         guards: GuardKeys,
+        /// Lets either of two coordinators go on alone, once it has proved the other off. `{}` takes the defaults.
+        pair: PairSpec,
         /// Covers every node, listed or not. Its strings may hold `{node}`.
         defaults: NodeKeys,
         /// By the name of each Node. Each key here overrides the same key in `defaults`.
@@ -196,6 +198,7 @@ impl From<File> for Spec {
                 max_per_hour: guards.max_per_hour.unwrap_or(usual_guards.max_per_hour),
                 max_concurrent: guards.max_concurrent.unwrap_or(usual_guards.max_concurrent),
             },
+            pair: file.pair,
             defaults: file.defaults.unwrap_or_default().over(&base),
             nodes: file
                 .nodes
@@ -208,7 +211,7 @@ impl From<File> for Spec {
 }
 
 impl From<Spec> for File {
-    fn from(Spec { cluster, observe_only, timing, vm_silence, guards, defaults, nodes }: Spec) -> Self {
+    fn from(Spec { cluster, observe_only, timing, vm_silence, guards, pair, defaults, nodes }: Spec) -> Self {
         Self {
             version: Some(Version),
             cluster,
@@ -230,6 +233,7 @@ impl From<Spec> for File {
                 max_per_hour: Some(guards.max_per_hour),
                 max_concurrent: Some(guards.max_concurrent),
             }),
+            pair,
             defaults: Some(defaults.into()),
             nodes: Some(Unique(nodes.into_iter().map(|(name, keys)| (name, Some(keys))).collect())),
         }

@@ -38,6 +38,8 @@ pub struct Spec {
     /// The `silence` of a virtual machine. `None` if the spec gives neither key.
     vm_silence: Option<Duration>,
     pub guards: Guards,
+    /// Whether two coordinators are to work as a pair, and how.
+    pub pair: Option<PairSpec>,
     defaults: NodeSpec,
     nodes: BTreeMap<Name, NodeKeys>,
 }
@@ -163,6 +165,26 @@ impl Share {
                 Self::Count(count) => some > count as usize,
             }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PairSpec {
+    /// The node that stays on if only the link is cut. The first by name unless given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preferred: Option<Name>,
+    /// How the survivor's etcd is brought back. `kubeadm` unless given.
+    #[serde(default)]
+    pub etcd: Etcd,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Etcd {
+    #[default]
+    Kubeadm,
+    Command,
+    None,
 }
 
 /// One node's settings, with the defaults filled in.

@@ -30,6 +30,7 @@ const READ_PATIENCE: Duration = Duration::from_secs(3);
 const ORDER_PATIENCE: Duration = Duration::from_secs(15);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
+const UNSURE: &str = "the order may or may not have been carried out; look at `picket events`";
 const NO_WAY_IN: &str = "no bundle and no kubeconfig: pass --bundle or --kubeconfig, or copy the admin folder from \
                          `picket init` to ~/.config/picket/admin";
 
@@ -206,6 +207,16 @@ impl Cluster {
         self.order_over(async |channel| call(admin(channel)).await).await
     }
 
+    /// With no leader it goes to the box of a pair that answers.
+    pub async fn confirm(&mut self, target: v1::NodeRequest) -> Result<v1::Receipt> {
+        let Found { channel, location, .. } = self.find(Instant::now() + READ_PATIENCE).await?;
+        if location.leading || !location.paired {
+            return self.order(async |mut client| client.confirm(target.clone()).await).await;
+        }
+        let answer = timeout(CALL_TIMEOUT, admin(channel).confirm(target)).await.context(UNSURE)?;
+        answer.map(Response::into_inner).map_err(|status| anyhow!(cause(&status)))
+    }
+
     pub async fn order_certificates<T>(
         &mut self,
         call: impl AsyncFn(CertificatesClient<Channel>) -> Result<Response<T>, tonic::Status>,
@@ -215,7 +226,6 @@ impl Cluster {
     }
 
     async fn order_over<T>(&mut self, call: impl AsyncFn(Channel) -> Result<Response<T>, tonic::Status>) -> Result<T> {
-        const UNSURE: &str = "the order may or may not have been carried out; look at `picket events`";
         let until = Instant::now() + ORDER_PATIENCE;
         loop {
             let Found { channel, location, .. } = self.find(until).await?;

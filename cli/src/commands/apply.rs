@@ -44,6 +44,10 @@ pub async fn run(args: Args, ui: &Ui) -> Result<()> {
         );
     }
 
+    for what in &applied.pair_lacks {
+        ui.warn(format_args!("neither box could go on alone: {what}"));
+    }
+
     let mut config = similar::TextDiff::configure();
     let diff = config.timeout(std::time::Duration::from_secs(2)).diff_lines(&applied.before, &applied.after);
     let diff = diff.unified_diff().header("stored", "new").to_string();
@@ -52,6 +56,6 @@ pub async fn run(args: Args, ui: &Ui) -> Result<()> {
         (true, true) => "not applied (dry run)",
         (true, false) => "applied",
     };
-    let json = serde_json::json!({"changed": applied.changed, "dryRun": args.dry_run, "diff": diff});
+    let json = serde_json::json!({"changed": applied.changed, "dryRun": args.dry_run, "diff": diff, "pairLacks": applied.pair_lacks});
     ui.show(&json, || format!("{diff}{verdict}"))
 }

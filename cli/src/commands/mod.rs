@@ -11,6 +11,7 @@ mod coordinator;
 mod demo;
 mod device;
 mod doctor;
+mod etcd;
 mod events;
 mod explain;
 mod import;
@@ -38,6 +39,7 @@ pub enum Command {
     Certificate(certificate::Args),
     Coordinator(coordinator::Args),
     Agent(Box<agent::Args>),
+    Etcd(etcd::Args),
     Check(check::Args),
     Apply(apply::Args),
     Status(status::Args),
@@ -71,6 +73,7 @@ impl Command {
             Self::Certificate(args) => certificate::run(args, ui),
             Self::Coordinator(args) => coordinator::run(args, ui),
             Self::Agent(args) => agent::run(*args, ui),
+            Self::Etcd(args) => etcd::run(args, ui),
             Self::Check(args) => check::run(args, ui),
             Self::Apply(args) => apply::run(args, ui),
             Self::Status(args) => status::run(args, ui),

@@ -52,7 +52,7 @@ pub struct Fence {
 /// Vouch that a node is off, so that its pods are released
 ///
 /// Your word is the proof, and your name goes on record. If the machine is running, two copies will write to one disk.
-/// It also lets a release go on that an alarm halted, or that lacks evidence.
+/// It also lets a release go on that an alarm halted, or that lacks evidence, and one box of a pair go on alone.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  picket confirm worker-1")]
 pub struct Confirm {
@@ -149,8 +149,16 @@ pub async fn fence(args: Fence, ui: &Ui) -> Result<()> {
 #[tokio::main(flavor = "current_thread")]
 pub async fn confirm(args: Confirm, ui: &Ui) -> Result<()> {
     let (mut cluster, target) = args.subject.open().await?;
-    ui.confirm(format_args!("Is {} off, and will it stay off until its pods are released?", args.subject.node))?;
-    let receipt = cluster.order(async |mut client| client.confirm(target.clone()).await).await?;
+    let (node, status) = (&args.subject.node, cluster.status().await?);
+    if status.stale && status.pair.is_some() {
+        ui.warn(format_args!(
+            "{} will go on alone. If {node} ever ran on while this box was off, all that it wrote then is lost: start \
+             {node} instead if you can",
+            status.answered_by
+        ));
+    }
+    ui.confirm(format_args!("Is {node} off, and will it stay off until its pods are released?"))?;
+    let receipt = cluster.confirm(target).await?;
     args.subject.done(ui, receipt, "confirmed")
 }
 

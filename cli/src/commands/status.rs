@@ -82,6 +82,13 @@ fn render(status: &Status) -> String {
     });
     lines.push(format!("Cluster:       {}", status.cluster));
     lines.push(format!("Coordinators:  {}", list(coordinators)));
+    if let Some(pair) = &status.pair {
+        let away = pair.away.iter().map(|node| format!("{node} is away"));
+        let preferred = pair.preferred.iter().map(|node| format!("{node} is preferred"));
+        let waiting = pair.waiting_for.iter().map(|what| format!("waiting: {what}"));
+        let words: Vec<_> = [pair.state.clone()].into_iter().chain(away).chain(preferred).chain(waiting).collect();
+        lines.push(ui::plain(&format!("Pair:          {}", words.join("; "))));
+    }
     lines.push(format!("Witnesses:     {}\n", list(status.witnesses.iter().map(ToString::to_string))));
 
     let known = status.nodes.iter().map(|node| {

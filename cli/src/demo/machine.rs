@@ -1,4 +1,4 @@
-//! A simulated machine: an agent, perhaps the workload, and the power that they share.
+//! A simulated machine: an agent, perhaps a coordinator and the workload, and the power that they share.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -24,6 +24,8 @@ struct Inner {
     uuid: String,
     /// For `picket agent`, beside those that name the machine.
     flags: String,
+    /// The command of the coordinator that it hosts.
+    coordinator: Option<String>,
     stage: Stage,
     voice: Voice,
     state: Mutex<State>,
@@ -35,14 +37,15 @@ struct State {
     /// Counts each time that everything on the machine stopped.
     boot: u32,
     agent: Option<Process>,
+    coordinator: Option<Process>,
     writer: Option<Process>,
 }
 
 impl Machine {
     /// It starts out switched off.
-    pub fn new(name: &'static str, flags: String, stage: &Stage, voice: Voice) -> Self {
+    pub fn new(name: &'static str, flags: String, coordinator: Option<String>, stage: &Stage, voice: Voice) -> Self {
         let uuid = format!("{:08x}-7069-436b-a574-{:012x}", rand::random::<u32>(), rand::random::<u64>() >> 16);
-        Self(Arc::new(Inner { name, uuid, flags, stage: stage.clone(), voice, state: Mutex::default() }))
+        Self(Arc::new(Inner { name, uuid, flags, coordinator, stage: stage.clone(), voice, state: Mutex::default() }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -96,7 +99,7 @@ impl Machine {
         if boot > 0 {
             tokio::time::sleep(BOOT_TIME).await;
         }
-        let (Inner { name, uuid, flags, stage, .. }, mut state) = (&*self.0, self.state());
+        let (Inner { name, uuid, flags, coordinator, stage, .. }, mut state) = (&*self.0, self.state());
         if state.boot != boot {
             return;
         }
@@ -104,10 +107,15 @@ impl Machine {
             "agent --bundle pki/{name} --run-dir {name}/run --state-dir {name}/state --machine-id {uuid} \
              --boot-id {name}-{boot} {flags}"
         );
-        match stage.start(name, &agent) {
-            Ok(process) => {
+        let start =
+            |command| stage.start(&format!("{name}-coordinator"), &format!("{command} --boot-id {name}-{boot}"));
+        match stage
+            .start(name, &agent)
+            .and_then(|agent| Ok((Some(agent), coordinator.as_ref().map(start).transpose()?)))
+        {
+            Ok(processes) => {
                 self.say("boots");
-                state.agent = Some(process);
+                (state.agent, state.coordinator) = processes;
             }
             Err(error) => self.say(format_args!("does not boot: {error:#}")),
         }
@@ -131,6 +139,6 @@ impl Machine {
 
     fn signal(&self, signal: Signal) {
         let state = self.state();
-        state.agent.iter().chain(&state.writer).for_each(|process| process.signal(signal));
+        state.agent.iter().chain(&state.coordinator).chain(&state.writer).for_each(|process| process.signal(signal));
     }
 }

@@ -2,8 +2,10 @@
 //! power, BMC, watchdog and network, and it stands in for Kubernetes by moving the workload on a `released` event.
 
 mod bmc;
+mod fences;
 mod machine;
 mod network;
+mod pair;
 mod site;
 mod stage;
 mod story;
@@ -43,7 +45,14 @@ impl Part {
     }
 }
 
-pub fn run(without_proof: bool, ui: &Ui) -> Result<()> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Plot {
+    Fences,
+    WithoutProof,
+    Pair,
+}
+
+pub fn run(plot: Plot, ui: &Ui) -> Result<()> {
     // A child dies with the thread that started it, so there is only this one.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let interrupted = runtime.block_on(async { interruption() })?;
@@ -51,7 +60,7 @@ pub fn run(without_proof: bool, ui: &Ui) -> Result<()> {
     let voice = Voice { ui: *ui, start: Instant::now() };
     let outcome = runtime.block_on(async {
         tokio::select! {
-            outcome = story::tell(&stage, voice, without_proof) => outcome,
+            outcome = story::tell(&stage, voice, plot) => outcome,
             () = interrupted => Err(anyhow!("interrupted")),
         }
     });

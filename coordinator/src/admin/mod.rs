@@ -1,6 +1,7 @@
 //! The `Admin` service: who may call what, and the way from each call to the part that does the work.
 
 mod orders;
+mod pair;
 mod watch;
 
 use std::time::Duration;
@@ -135,7 +136,8 @@ impl Admin for Service {
         let applied = *self.engine.applied().borrow();
         let (revision, spec_author) = self.engine.read(|me, _| orders::last_apply(&me.state));
         let (coordinators, spec_revision) = (coordinators.collect(), Some(revision));
-        Ok(Response::new(v1::Location { leading, applied, coordinators, spec_revision, spec_author }))
+        let paired = self.engine.read(|me, _| me.state.cluster.pair.is_some());
+        Ok(Response::new(v1::Location { leading, applied, coordinators, spec_revision, spec_author, paired }))
     }
 
     async fn status(&self, request: Request<v1::StatusRequest>) -> Answer<v1::Document> {
@@ -176,8 +178,12 @@ impl Admin for Service {
     }
 
     async fn confirm(&self, request: Request<v1::NodeRequest>) -> Answer<v1::Receipt> {
-        let (by, request) = self.admin(request).await?;
-        orders::confirm(&self.engine, request, by).await.map(Response::new)
+        let (peer, request) = self.allow(request, &[Role::Admin])?;
+        match self.require_lead().await {
+            Ok(()) => orders::confirm(&self.engine, request, peer.name.to_string()).await,
+            Err(no_quorum) => pair::confirm(&self.engine, request, peer.name.to_string(), no_quorum).await,
+        }
+        .map(Response::new)
     }
 
     async fn trust(&self, request: Request<v1::NodeRequest>) -> Answer<v1::Receipt> {

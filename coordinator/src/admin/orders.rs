@@ -22,12 +22,12 @@ use crate::engine::{CommandError, Engine};
 /// A pause always ends: one that is forgotten would leave the cluster unprotected for good.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 86_400);
 
-fn receipt(engine: &Engine, epoch: Option<Epoch>) -> v1::Receipt {
+pub fn receipt(engine: &Engine, epoch: Option<Epoch>) -> v1::Receipt {
     v1::Receipt { epoch: epoch.map(|epoch| epoch.0), after: engine.read(|me, _| me.state.history.last()) }
 }
 
 /// An order is about one incarnation, and must not fall on the next.
-fn target(engine: &Engine, request: &v1::NodeRequest) -> Result<(Name, Epoch), Status> {
+pub fn target(engine: &Engine, request: &v1::NodeRequest) -> Result<(Name, Epoch), Status> {
     let node = name(&request.node)?;
     let epoch = engine.read(|me, _| {
         let meant = request.epoch.map_or(me.state.node(&node)?.current.epoch, Epoch);
@@ -52,11 +52,11 @@ pub async fn apply(engine: &Engine, request: v1::ApplyRequest, by: String) -> Re
         return Err(Status::aborted("another spec was applied meanwhile"));
     }
     let (changed, adopts) = (old != spec, request.over_revision.is_some() && earlier_author != by);
-    let after = spec.resolved_yaml();
+    let (after, pair_lacks) = (spec.resolved_yaml(), super::pair::lacks(engine, &spec).await);
     if (changed || adopts) && !request.dry_run {
         engine.command(Command::Apply { spec: Box::new(spec), by }).await?;
     }
-    Ok(v1::Applied { before: old.resolved_yaml(), after, changed, earlier_author })
+    Ok(v1::Applied { before: old.resolved_yaml(), after, changed, earlier_author, pair_lacks })
 }
 
 /// The spec's revision and its author, whose name is the first word of the event in every format.

@@ -3,21 +3,32 @@
 use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Context;
-use picket_core::{coordinator::Coordinator, leader::Leader, rules::Outcome};
+use picket_core::{coordinator::Coordinator, leader::Leader, rules::Outcome, state::State};
 use picket_format::{LogEntry, Replica};
 use tokio::sync::{Notify, watch};
 
-use crate::raft::Machine;
+use crate::raft::{Committed, Machine};
 
 pub(super) struct Core {
     pub me: Coordinator,
     pub leader: Option<Leader>,
     replica: Replica,
+    /// Of the last command or snapshot that the state has.
+    pub index: u64,
     /// The index of the last entry, and what came of it.
     last: Option<(u64, Outcome)>,
 }
 
 impl Core {
+    /// The state as it would be after these commands.
+    pub fn with(&self, commands: &[Committed]) -> anyhow::Result<State> {
+        let (mut replica, mut state) = (self.replica.clone(), self.me.state.clone());
+        for Committed { index, term, command } in commands {
+            replica.apply(&mut state, *index, *term, LogEntry::from_bytes(command)?)?.ok();
+        }
+        Ok(state)
+    }
+
     /// The leader of that term, and not a later one.
     pub fn leader(&mut self, term: u64) -> Option<(&Coordinator, &mut Leader)> {
         self.leader.as_mut().filter(|leader| leader.term() == term).map(|leader| (&self.me, leader))
@@ -34,7 +45,7 @@ pub(super) struct Shared {
 
 impl Shared {
     pub fn new(me: Coordinator) -> Self {
-        let core = Core { me, leader: None, replica: Replica::default(), last: None };
+        let core = Core { me, leader: None, replica: Replica::default(), index: 0, last: None };
         Self { core: Mutex::new(core), applied: watch::Sender::new(0), wake: Notify::new() }
     }
 
@@ -66,6 +77,7 @@ impl Machine for Shared {
         let mut guard = self.lock();
         let core = &mut *guard;
         let outcome = core.replica.apply(&mut core.me.state, index, term, entry).with_context(unreadable)?;
+        core.index = index;
         core.last = Some((index, outcome));
         let leading = core.leader.is_some();
         drop(guard);
@@ -83,6 +95,7 @@ impl Machine for Shared {
     fn restore(&self, index: u64, snapshot: &[u8]) -> anyhow::Result<()> {
         let (replica, state) = Replica::open(snapshot).context("cannot read the snapshot")?;
         let mut core = self.lock();
+        core.index = index;
         let old = (std::mem::replace(&mut core.replica, replica), std::mem::replace(&mut core.me.state, state));
         drop(core);
         drop(old);

@@ -2,6 +2,7 @@
 
 mod effects;
 mod machine;
+mod pairing;
 mod seen;
 mod stepping;
 mod writing;
@@ -30,7 +31,8 @@ use picket_spec::{Level, LevelId};
 use tokio::sync::watch;
 use tonic::{Status, transport::Channel};
 
-use self::{machine::Shared, seen::Seen, writing::Proposals};
+pub use self::pairing::Args as PairArgs;
+use self::{machine::Shared, pairing::Half, seen::Seen, writing::Proposals};
 use crate::{
     raft::{CallError, Machine, Raft},
     store::DataDir,
@@ -74,6 +76,7 @@ struct Inner {
     channels: Mutex<BTreeMap<Peer, (Vec<String>, Channel)>>,
     seen: Seen,
     proposals: Proposals,
+    half: Half,
 }
 
 impl Engine {
@@ -84,7 +87,9 @@ impl Engine {
         data: DataDir,
         drivers: Drivers,
         orchestrator: Option<Arc<dyn Orchestrator>>,
+        pair: PairArgs,
     ) -> anyhow::Result<Self> {
+        let half = Half::new(pair, &data)?;
         let stored = data.read_file(REVOCATIONS)?.map(|bytes| Revocations::from_bytes(&bytes)).transpose();
         let stored: Revocations = stored.context("cannot read the revocations")?.unwrap_or_default();
         let mut me = Coordinator::new(data.id(), Nonce(rand::random()), stored.clone(), clock::now());
@@ -103,6 +108,7 @@ impl Engine {
             channels: Mutex::default(),
             seen: Seen::default(),
             proposals: Proposals::default(),
+            half,
         })))
     }
 

@@ -29,8 +29,8 @@ pub async fn remove(engine: &Engine, name: &Name) -> Result<(), Status> {
 }
 
 pub(super) async fn put_in(engine: &Engine, name: &Name, addresses: &[String]) -> Result<(), Status> {
-    let format = engine.read(|me, _| me.state.cluster.format);
-    let member = engine.raft().add_member(name, addresses, format).await?;
+    let (format, may_vote) = engine.read(|me, _| (me.state.cluster.format, me.state.may_vote(name)));
+    let member = engine.raft().add_member(name, addresses, format, may_vote).await?;
     // An earlier removal may have been cut short by a change of leader.
     if engine.read(|me, _| me.state.cluster.leaving.contains(&member.id)) {
         engine.command(Command::Leaving { id: member.id, leaving: false }).await?;

@@ -48,8 +48,9 @@ impl Members {
     }
 
     fn calls_for_change(&self, caller: &Caller) -> bool {
+        let may_vote = || self.0.engine.read(|me, _| me.state.may_vote(&caller.name));
         match self.committed().iter().find(|member| member.id == caller.id) {
-            Some(member) => !member.voter || member.addresses != caller.addresses,
+            Some(member) => !member.voter && may_vote() || member.addresses != caller.addresses,
             // One that has a log was a member, and an operator's removal stands.
             None if caller.formed => self.0.engine.raft().may_return(caller.id) && self.has_lasting_host(caller),
             None => true,
@@ -85,7 +86,7 @@ impl Members {
             }
         }
         changes::put_in(engine, name, &caller.addresses).await?;
-        tracing::info!(addresses = ?caller.addresses, "coordinator {name} is a voter");
+        tracing::info!(addresses = ?caller.addresses, "coordinator {name} is a member");
         Ok(())
     }
 }

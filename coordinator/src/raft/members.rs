@@ -50,10 +50,16 @@ impl Raft {
         timeout(BULK_TIMEOUT, self.0.turn.lock()).await.or_else(|_| busy())
     }
 
-    /// Adds a running, empty coordinator as a learner, and makes it a voter once it has caught up. Repeating the
-    /// call finishes what was interrupted; for a member that kept its data, it changes the addresses. It must be able
-    /// to read entries of `format`.
-    pub async fn add_member(&self, name: &Name, addresses: &[String], format: Format) -> Result<Member, MemberError> {
+    /// Adds a running, empty coordinator as a learner and, if it `may_vote`, makes it a voter once it has caught up.
+    /// Repeating the call finishes what was interrupted; for a member that kept its data, it changes the addresses. It
+    /// must be able to read entries of `format`.
+    pub async fn add_member(
+        &self,
+        name: &Name,
+        addresses: &[String],
+        format: Format,
+        may_vote: bool,
+    ) -> Result<Member, MemberError> {
         let addresses = addresses.iter().map(|text| address::normalize(text, address::COORDINATOR_PORT));
         let addresses: Vec<_> = addresses.collect::<Result<_, _>>().or_else(|error| refuse(error.to_string()))?;
         let _changing = self.0.changing.lock().await;
@@ -94,7 +100,8 @@ impl Raft {
         if members.get_node(&id) != Some(&node) {
             self.change(ChangeMembers::SetNodes(BTreeMap::from([(id, node)]))).await?;
         }
-        if !members.voter_ids().any(|voter| voter == id) {
+        let votes = members.voter_ids().any(|voter| voter == id);
+        if may_vote && !votes {
             let target = self.metrics().last_log_index;
             let done = |now: &RaftMetrics<Types>| now.state != ServerState::Leader || matched(now, id) >= target;
             if self.0.core.wait(Some(BULK_TIMEOUT)).metrics(done, "catch up").await.is_err() {
@@ -102,7 +109,7 @@ impl Raft {
             }
             self.change(ChangeMembers::AddVoterIds(BTreeSet::from([id]))).await?;
         }
-        Ok(Member { id: CoordinatorId(id), name: name.clone(), addresses, voter: true, host })
+        Ok(Member { id: CoordinatorId(id), name: name.clone(), addresses, voter: votes || may_vote, host })
     }
 
     /// Removing what is not a member succeeds, so the call is safe to repeat. A leader may remove itself.

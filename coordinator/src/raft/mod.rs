@@ -5,6 +5,7 @@
 //! openraft logs every failed heartbeat, several times a second. This module logs what an operator needs, so the
 //! `openraft` target can be turned off.
 
+mod alone;
 mod codec;
 mod formation;
 mod log;
@@ -33,20 +34,21 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    codec::{Command, Types},
-    formation::Standing,
-    log::LogStore,
-    machine::Applier,
-    network::Network,
-};
 pub use self::{
+    alone::Tail,
     formation::recall_cluster,
     members::MemberError,
     recovery::{Committed, Salvage, restore, salvage},
     service::Service,
     view::{Progress, View},
     whereabouts::Removal,
+};
+use self::{
+    codec::{Command, Types},
+    formation::Standing,
+    log::LogStore,
+    machine::Applier,
+    network::Network,
 };
 use crate::store::{DataDir, Log};
 

@@ -19,7 +19,7 @@ pub struct Salvage {
     pub last_index: u64,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
     pub index: u64,
     pub term: u64,

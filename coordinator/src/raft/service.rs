@@ -91,6 +91,9 @@ impl Service {
         if route.group != raft.standing.get().group {
             return Err(Status::failed_precondition("it has not joined the sender's cluster"));
         }
+        if self.0.is_only_voter() {
+            return Err(Status::failed_precondition("it is the only voter, and follows nobody"));
+        }
         let known = self.0.metrics().membership_config;
         if route.from == route.to || known.get_node(&route.from).is_some_and(|node| node.name != peer.name.as_str()) {
             let from = CoordinatorId(route.from);

@@ -181,12 +181,20 @@ impl Diagnosis {
         if let Some(guard) = &status.guard {
             self.problem(guard.name(), None, guard.to_string());
         }
-        if status.coordinators.iter().filter(|member| member.voter).count() < 3 {
-            self.warn("fewCoordinators", None, "with fewer than three coordinators, losing one stops all fencing");
+        let voters = status.coordinators.iter().filter(|member| member.voter).count();
+        match status.pair.as_ref().map(|pair| (&pair.state, &pair.waiting_for)) {
+            Some((_, Some(why))) if voters >= 3 => self.warn("pair", None, format!("`pair` has no effect: {why}")),
+            Some((state, Some(what))) => self.problem("pair", None, format!("the pair is {state}; waiting: {what}")),
+            None if voters < 3 => {
+                let why = "with fewer than three coordinators, losing one stops all fencing, unless two are a `pair`";
+                self.warn("fewCoordinators", None, why);
+            }
+            _ => {}
         }
         let (up, seats) =
             (status.nodes.iter().filter(|node| node.witness && node.is_up()).count(), status.witnesses.len());
-        if seats == 0 && !status.nodes.is_empty() {
+        // A pair's own boxes are never armed.
+        if seats == 0 && status.nodes.len() > if status.pair.is_some() { 2 } else { 0 } {
             let why =
                 "there are too few agents for witnesses, so armed nodes reset if the coordinators lose their majority";
             self.warn("fewWitnesses", None, why);

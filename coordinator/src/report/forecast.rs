@@ -132,6 +132,7 @@ fn answer(forecaster: &Forecaster, control_plane: &[(Name, bool)], (kind, name, 
         name: name.clone(),
         keeps_quorum: alone.has_quorum,
         loses_control_plane: left < majority(control_plane.len())
+            && !alone.is_taken_over
             && control_plane.iter().any(|(name, _)| loss.nodes.contains(name)),
         nodes: nodes
             .map(|((name, one), other)| (name, Outcomes { devices_answer: one.into(), devices_die_too: other.into() }))

@@ -7,6 +7,7 @@ mod forced_detach;
 pub mod forecast;
 mod grounds;
 mod node;
+pub mod pair;
 pub mod status;
 pub mod timings;
 pub mod words;

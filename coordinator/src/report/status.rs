@@ -12,7 +12,12 @@ use picket_core::{
 use picket_proto::clock;
 use serde::{Deserialize, Serialize};
 
-use super::{node::Viewpoint, timings::NodeTimings, words};
+use super::{
+    node::Viewpoint,
+    pair::{PairStatus, pair},
+    timings::NodeTimings,
+    words,
+};
 use crate::{device_checks::DeviceChecks, engine::Engine};
 
 /// Of a coordinator or an agent that does not say.
@@ -40,6 +45,9 @@ pub struct Status {
     /// A guard that holds for the whole cluster.
     pub guard: Option<GuardName>,
     pub coordinators: Vec<CoordinatorStatus>,
+    /// Absent unless the spec asks for one, or there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pair: Option<PairStatus>,
     pub witnesses: Vec<Name>,
     pub nodes: Vec<NodeStatus>,
     /// Nodes that the spec lists, and whose agents were never admitted.
@@ -239,7 +247,7 @@ impl DeviceStatus {
 /// `confirmed` says that a ReadIndex has just passed.
 pub fn status(engine: &Engine, device_checks: &DeviceChecks, confirmed: bool) -> Status {
     let (raft, findings) = (engine.raft().watch().borrow().clone(), device_checks.findings_by_level());
-    let term = engine.raft().progress().term;
+    let (term, pair) = (engine.raft().progress().term, pair(engine));
     engine.read(|me, leader| {
         let (state, now) = (&me.state, clock::now());
         let view = Viewpoint { me, leader, findings: &findings, now };
@@ -272,6 +280,7 @@ pub fn status(engine: &Engine, device_checks: &DeviceChecks, confirmed: bool) ->
             pause: view.pause(&state.cluster.pause),
             guard: me.observer().mass_silence().then(|| Guard::MassSilence.into()),
             coordinators: coordinators.collect(),
+            pair,
             witnesses: state.cluster.panel.clone(),
             nodes: known.map(|(name, node)| view.node(name, node)).collect(),
             absent: state.spec.listed().filter(|name| !state.nodes.contains_key(name)).cloned().collect(),

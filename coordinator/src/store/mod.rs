@@ -199,6 +199,17 @@ pub(crate) fn create(
     fill(path, cluster, me, seed)
 }
 
+/// Moves all that a coordinator has stored into a new folder inside its directory, and gives that. Raft must have stopped.
+pub(crate) fn set_aside(path: &Path) -> Result<PathBuf> {
+    let identity: pb::StoredIdentity = frame::read_message(&path.join(IDENTITY))?;
+    let kept = path.join(format!("set-aside-{}", CoordinatorId(identity.id)));
+    make_folder(&kept)?;
+    for name in [tree::FOLDER, tree::COUNTER, files::FOLDER, IDENTITY] {
+        fs::rename(path.join(name), kept.join(name)).map_err(failed(&kept))?;
+    }
+    frame::sync(&kept).and_then(|()| frame::sync(path)).map(|()| kept)
+}
+
 /// Reads a stopped coordinator's log and snapshot, whatever the state of its side files.
 pub(crate) fn inspect(path: &Path) -> Result<(Contents, Option<pb::StoredSnapshot>)> {
     let _lock = lock(path)?;

@@ -246,7 +246,7 @@ impl Cluster {
 
     pub async fn add(&self, who: &str) -> Result<Member, String> {
         let Coordinator { name, addresses } = self.coordinator(who);
-        self.change(async |raft| raft.add_member(&name, &addresses, Format::LATEST).await).await
+        self.change(async |raft| raft.add_member(&name, &addresses, Format::LATEST, true).await).await
     }
 
     pub async fn remove(&self, id: picket_core::names::CoordinatorId) -> Result<(), String> {

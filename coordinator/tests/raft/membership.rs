@@ -101,7 +101,7 @@ async fn a_coordinator_that_is_down_or_misnamed_is_not_added() {
     cluster.start("c").await;
     let (raft, d) = (&cluster["a"].raft, cluster.coordinator("d"));
     for addresses in [d.addresses, cluster.coordinator("c").addresses, vec!["not an address".into()], vec![]] {
-        assert!(raft.add_member(&d.name, &addresses, Format::LATEST).await.is_err(), "{addresses:?}");
+        assert!(raft.add_member(&d.name, &addresses, Format::LATEST, true).await.is_err(), "{addresses:?}");
     }
     assert_eq!(cluster.view("a").members.len(), 1);
 }

@@ -15,6 +15,7 @@ use crate::{
     coordinator::Coordinator,
     message::Member,
     names::{CoordinatorId, Name},
+    pair::Turns,
     proof::lease,
     reach::Ability,
     release::evidence::Findings,
@@ -36,6 +37,8 @@ pub struct Loss {
 #[derive(Clone, Debug)]
 pub struct Forecast {
     pub has_quorum: bool,
+    /// That is by a pair's takeover, which brings etcd back too.
+    pub is_taken_over: bool,
     /// For each of the nodes that is running.
     pub nodes: BTreeMap<Name, Result<Prospect, Hindrance>>,
 }
@@ -84,6 +87,8 @@ struct Scene<'a> {
     loss: &'a Loss,
     survivors: Vec<&'a Member>,
     together: bool,
+    /// When a pair's survivor goes on alone. Nothing is proved before that.
+    takeover: Option<Duration>,
     proofs: BTreeMap<&'a Name, (Duration, &'static str)>,
 }
 
@@ -125,7 +130,9 @@ impl Forecaster<'_> {
             !is_lost && self.leader.queries.answers(view, member)
         };
         let survivors: Vec<_> = state.cluster.members.iter().filter(survives).collect();
-        let has_quorum = survivors.len() >= majority(state.cluster.members.len());
+        let has_majority = survivors.len() >= majority(state.cluster.members.len());
+        let takeover = named().find_map(|(_, node)| self.takeover(loss, &survivors, node)).filter(|_| !has_majority);
+        let has_quorum = has_majority || takeover.is_some();
 
         let mut inputs = self.inputs.clone();
         dead.iter().for_each(|(name, node)| inputs.take_out(state, name, node));
@@ -140,7 +147,7 @@ impl Forecaster<'_> {
         };
 
         let together = dead.len() > 1 && !view.timing.start_grace.is_zero();
-        let mut scene = Scene { loss, survivors, together, proofs: BTreeMap::new() };
+        let mut scene = Scene { loss, survivors, together, takeover, proofs: BTreeMap::new() };
         // The proof of a witness counts as its revocation, so one proof can make way for another.
         loop {
             let unheld = dead.iter().filter(|(name, node)| hold(name, node).is_none());
@@ -150,7 +157,23 @@ impl Forecaster<'_> {
             }
         }
         let outcome = |name, node| hold(name, node).map_or_else(|| self.release(&scene, name, node), Err);
-        Forecast { has_quorum, nodes: dead.iter().map(|&(name, node)| (name.clone(), outcome(name, node))).collect() }
+        Forecast {
+            has_quorum,
+            is_taken_over: takeover.is_some(),
+            nodes: dead.iter().map(|&(name, node)| (name.clone(), outcome(name, node))).collect(),
+        }
+    }
+
+    /// How long a pair takes to go on without this node's box, if it does.
+    fn takeover(&self, loss: &Loss, survivors: &[&Member], node: &Node) -> Option<Duration> {
+        let state = self.view.state;
+        let half = state.survivor_of(node)?;
+        let survivor = survivors.iter().find(|member| member.name == half.coordinator)?;
+        if state.cluster.pair.as_ref()?.away.is_some() {
+            return Some(self.view.timing.silence);
+        }
+        self.level_for(loss, survivor, node)?;
+        Some(Turns::of(state)?.first_of(&survivor.name))
     }
 
     fn can(&self, member: &Member, ability: Ability) -> bool {
@@ -163,8 +186,8 @@ impl Forecaster<'_> {
     }
 
     /// The first trusted level that answers this coordinator.
-    fn level_for(&self, scene: &Scene, member: &Member, node: &Node) -> Option<picket_spec::LevelId> {
-        let levels = (0..).zip(&node.settings.fence).filter(|_| !scene.loss.with_devices);
+    fn level_for(&self, loss: &Loss, member: &Member, node: &Node) -> Option<picket_spec::LevelId> {
+        let levels = (0..).zip(&node.settings.fence).filter(|_| !loss.with_devices);
         let answering = levels.filter(|&(place, _)| self.can(member, Ability::Use(node.current.epoch, place)));
         answering.map(|(_, level)| level.id()).find(|level| node.trusts(level))
     }
@@ -173,11 +196,11 @@ impl Forecaster<'_> {
     fn forced_after(&self, scene: &Scene, node: &Node) -> Duration {
         let timing = self.view.timing;
         let grace = if scene.together { timing.silence / 2 + timing.start_grace } else { Duration::ZERO };
-        self.view.state.silence_of(node).max(grace)
+        self.view.state.silence_of(node).max(grace).max(scene.takeover.unwrap_or_default())
     }
 
     fn first_proof(&self, scene: &Scene, node: &Node) -> Option<(Duration, &'static str)> {
-        let has_power = scene.survivors.iter().any(|member| self.level_for(scene, member, node).is_some());
+        let has_power = scene.survivors.iter().any(|member| self.level_for(scene.loss, member, node).is_some());
         let by_power = has_power.then(|| (self.forced_after(scene, node), "power"));
         by_power
             .into_iter()
@@ -217,7 +240,7 @@ impl Forecaster<'_> {
             let findings = Findings {
                 shown_boot: Some(node.current.boot_id.clone()),
 
-                read_off: self.level_for(scene, member, node).filter(|_| is_switched_off),
+                read_off: self.level_for(scene.loss, member, node).filter(|_| is_switched_off),
                 // Its last echo is up to two heartbeats older than its death.
                 marked_after: Some(after + timing.heartbeat * 2),
                 ..Findings::default()

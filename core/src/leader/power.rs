@@ -10,7 +10,7 @@ use crate::{
     names::{Epoch, Name},
     power::{Power, PowerError, Switch, SwitchError},
     rules::{Change, Command},
-    state::{Node, Phase},
+    state::{Node, Phase, Stage},
     terms::majority,
     time::Instant,
 };
@@ -167,7 +167,7 @@ impl Leader {
         let began = self.began.map_or(view.now, |(_, at)| at);
         let needed = node.is_control_plane() && self.kubernetes.unreached_for(began, view.now) >= WITHOUT_API;
         match node.settings.after_fence {
-            _ if current.is_left_off() || current.is_forgotten() => None,
+            _ if current.is_left_off() || current.is_forgotten() || view.state.is_short_of(node, Stage::Out) => None,
             AfterFence::Reboot if current.phase() == Phase::Released || needed => Some((Switch::On, ours)),
             AfterFence::Replace if current.phase() == Phase::Released && !current.is_replaced() => Some((
                 Switch::Replace,

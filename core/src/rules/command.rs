@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use picket_spec::{LevelId, Spec};
 
+use super::PairChange;
 use crate::{
     hearing::LastHeard,
     message::{Acknowledgement, Claim, Facts, Member},
@@ -50,6 +51,7 @@ pub enum Command {
         leaving: bool,
     },
     Panel(Vec<Name>),
+    Pair(PairChange),
     Apply {
         spec: Box<Spec>,
         by: String,
@@ -202,7 +204,7 @@ impl Command {
     pub fn format(&self) -> Format {
         match self {
             Self::Change { change, .. } => change.format(),
-            Self::UseKubernetes => Format(2),
+            Self::UseKubernetes | Self::Pair(_) => Format(2),
             _ => Format::FIRST,
         }
     }

@@ -57,8 +57,7 @@ impl Draft<'_> {
         inputs.take_out(state, &name, node);
         let too_often = !force && is_over_hourly_limit(state, node, clock) && !node.settings.fence.is_empty();
         let mut subject = self.subject(&name)?;
-        subject.node.condemned_at.retain(|&at| clock.since(at) < HOUR);
-        subject.node.condemned_at.push(clock);
+        subject.count_condemnation();
         subject.condemn(reason, heard, too_often);
         if let Some(proof) = proof {
             subject.fence(proof, ReleaseStage::Pending);
@@ -93,6 +92,11 @@ impl Subject<'_> {
         if let Some(condemnation) = self.node.current.condemnation_mut() {
             condemnation.reason = reason;
         }
+    }
+
+    pub(super) fn count_condemnation(&mut self) {
+        self.node.condemned_at.retain(|&at| self.clock.since(at) < HOUR);
+        self.node.condemned_at.push(self.clock);
     }
 
     pub(super) fn condemn(&mut self, reason: Reason, heard: Vec<LastHeard>, left_off: bool) {

@@ -64,8 +64,11 @@ impl GuardInputs {
         let (epoch, members) = (node.current.epoch, &state.cluster.members);
         let absent = matches!(reason, Reason::Silent | Reason::Off);
         let unhealthy = self.unhealthy.len() + usize::from(!self.unhealthy.contains(&epoch));
-        let heartbeating = !absent && !self.suspects.contains(&epoch);
         let answering = members.iter().filter(|member| self.answering.contains(&member.id));
+        // A pair needs no majority, while the other box is there to go on.
+        let survivor = state.survivor_of(node);
+        let is_outlasted = answering.clone().any(|member| survivor.is_some_and(|half| half.coordinator == member.name));
+        let heartbeating = !absent && !self.suspects.contains(&epoch) && !is_outlasted;
         let hosted = answering.filter(|member| node.hosts(name, member)).count();
 
         if *reason == Reason::Silent && node.current.is_in_stop_grace(&state.spec.timing, clock) {

@@ -10,6 +10,7 @@ mod condemning;
 mod draft;
 mod guards;
 mod identities;
+mod pairing;
 mod proving;
 mod refusal;
 mod releasing;
@@ -21,6 +22,7 @@ pub use self::{
     admission::Way,
     command::{Change, Command, CondemnRequest, Culprit, HealthSummary, Proposal},
     guards::GuardInputs,
+    pairing::{PairChange, Warrant},
     refusal::Refusal,
 };
 use crate::{
@@ -70,6 +72,7 @@ impl Draft<'_> {
             Command::Members(members) => self.set_members(members),
             Command::Leaving { id, leaving } => self.set_leaving(id, leaving)?,
             Command::Panel(panel) => self.set_panel(panel),
+            Command::Pair(change) => self.change_pair(change)?,
             Command::Apply { spec, by } => self.set_spec(spec, &by),
             Command::Pause { node, span, by } => self.begin_pause(node.as_ref(), span, by)?,
             Command::Resume { node, by } => self.end_pause(node.as_ref(), by)?,

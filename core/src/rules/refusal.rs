@@ -29,6 +29,15 @@ pub enum Refusal {
     #[error("the name {0} is taken; if this is that node, use a token from `picket token create --node {0}`")]
     NameTaken(Name),
 
+    #[error("without a quorum, only the other box of a pair can be confirmed off")]
+    NotThePeer,
+    #[error("this box may lack what the other has committed, so it cannot go on alone; start the other")]
+    MayBeStale,
+    #[error("a box of the pair has no vote")]
+    NotWhole,
+    #[error("the pair has moved on meanwhile")]
+    OtherAbsence,
+
     #[error("no node named {0} has been admitted; `picket status` lists those that have")]
     UnknownNode(Name),
     #[error("{0} has booted again, and is now in epoch {1}")]

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use picket_spec::{Timing, WatchdogChoice};
 
-use super::{Incarnation, Node, State};
+use super::{Incarnation, Node, Stage, State};
 use crate::{
     grantor::Revocations,
     message::{Admission, Assignment, Directory},
@@ -35,7 +35,10 @@ impl State {
             terms: current.terms.clone(),
             offer: current.offer.clone(),
             stopped: current.stopped().is_some(),
-            may_start: current.is_live() && current.settled && !node.past.iter().any(Incarnation::is_removing),
+            may_start: current.is_live()
+                && current.settled
+                && !node.past.iter().any(Incarnation::is_removing)
+                && !self.is_short_of(node, Stage::Joining),
             directory: Directory {
                 revision: cluster.directory_revision,
                 coordinators: cluster.members.clone(),
@@ -63,7 +66,9 @@ impl State {
         if self.spec.observe_only || self.is_paused(node) || node.description.excluded.is_some() {
             return Mode::Off;
         }
-        let may_arm = device.survives_close && facts.cannot_arm.is_none() && !node.watchdog_distrusted;
+        let is_sound = device.survives_close && facts.cannot_arm.is_none() && !node.watchdog_distrusted;
+        // In a pair, a box's own coordinator would keep its lease alive.
+        let may_arm = is_sound && !self.is_paired(node);
         match node.settings.watchdog {
             WatchdogChoice::Off => Mode::Off,
             WatchdogChoice::Lease if may_arm => Mode::Lease,

@@ -81,6 +81,7 @@ kinds! {
     Upgraded "upgraded" "format",
     SharedIdentity "shared-identity",
     LatePods "late-pods",
+    Pair "pair" "state",
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

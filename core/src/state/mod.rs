@@ -7,6 +7,7 @@ mod guard;
 mod incarnation;
 mod life;
 mod node;
+mod pair;
 mod release_steps;
 mod restore;
 mod timings;
@@ -22,6 +23,7 @@ pub use self::{
     incarnation::{Incarnation, WatchdogFailure},
     life::{Admitted, Condemnation, Fence, LatePods, Life, Phase, ProofTrust, Reason, ReleaseStage},
     node::{Action, Description, Node, Pause},
+    pair::{Away, Half, Pair, Stage},
 };
 use crate::{
     message::Member,
@@ -64,6 +66,7 @@ pub struct Cluster {
     /// The decision by which a coordinator, a witness or one of their addresses last changed.
     pub directory_revision: u64,
     pub pause: Option<Pause>,
+    pub pair: Option<Pair>,
     /// The serial numbers of certificates that are refused.
     pub denied: BTreeSet<String>,
 }

@@ -28,6 +28,7 @@ impl State {
         cluster.members.clear();
         cluster.leaving.clear();
         cluster.panel.clear();
+        cluster.pair = None;
         // Its only coordinator is the one that restores it.
         cluster.format = Format::LATEST;
         if cluster.spec_revision == 0 {

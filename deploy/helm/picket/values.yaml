@@ -54,8 +54,9 @@ coordinator:
   # On a local disk: the log, the keys, and copies of the Secrets.
   hostDir: /var/lib/picket-coordinator
   extraArgs: []
-  # These two are for a coordinator that runs as a static pod. The first is the kubelet's staticPodPath.
+  # The kubelet's staticPodPath: for a coordinator that runs as a static pod, and where a pair finds etcd.yaml.
   manifestsDir: /etc/kubernetes/manifests
+  # For a coordinator that runs as a static pod.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
 

@@ -82,6 +82,7 @@ impl State {
 
     fn read_cluster(&self) -> live::Cluster {
         live::Cluster {
+            pair: None,
             id: self.cluster.load(),
             ancestors: load(&self.ancestors),
             format: FORMAT,

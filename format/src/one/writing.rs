@@ -22,7 +22,7 @@ pub fn translate(state: &state::State, proposal: &rules::Proposal) -> Result<Pro
     let command = match proposal.command.clone() {
         Live::Lead { cluster } => Command::Lead { cluster: cluster.0 },
         Live::Tick => Command::Tick,
-        Live::Upgrade { .. } | Live::UseKubernetes => return Err(TOO_NEW),
+        Live::Upgrade { .. } | Live::UseKubernetes | Live::Pair(_) => return Err(TOO_NEW),
         Live::Members(members) => Command::Members(store(&members)),
         Live::Leaving { id, leaving } => Command::Leaving { id: id.0, leaving },
         Live::Panel(panel) => Command::Panel(panel),

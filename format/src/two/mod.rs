@@ -2,6 +2,7 @@
 
 mod grounds;
 mod node;
+pub mod pair;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +10,7 @@ use picket_core::{names::Name, state, version::Format};
 use picket_spec::Spec;
 use serde::{Deserialize, Serialize};
 
-use self::node::Node;
+use self::{node::Node, pair::Pair};
 use crate::{
     documents::Member,
     mirror::{Stores, choice, record, store},
@@ -44,6 +45,8 @@ record! {
         "panel" panel: Vec<Name>,
         "directoryRevision" directory_revision: u64,
         "pause" pause: Option<Pause>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        "pair" pair: Option<Pair>,
         "denied" denied: BTreeSet<String>,
     }
 }

@@ -10,6 +10,7 @@ mod footprint;
 mod ipmi;
 mod latency;
 mod outcome;
+mod pair;
 mod plot;
 mod report;
 mod rows;
@@ -67,6 +68,7 @@ const PLAIN: Benchmark = Benchmark {
 };
 const LATENCY: Benchmark = Benchmark { samples: 20, needs: &[BMC, CONTROL_PLANE], ..PLAIN };
 const FAILOVER: Benchmark = Benchmark { samples: 20, overlap: 4, needs: &[BMC, CONTROL_PLANE, KUBELETS], ..PLAIN };
+const PAIR: Benchmark = Benchmark { samples: 10, needs: &[BMC, CONTROL_PLANE, KUBELETS], ..PLAIN };
 const THOUSAND: Benchmark = Benchmark { size: (1000, "agents"), witnesses: 5, ..PLAIN };
 
 #[rustfmt::skip]
@@ -111,6 +113,10 @@ const ALL: &[Benchmark] = &[
         about: "the same without Picket, with the out-of-service taint added at once", ..FAILOVER },
     Benchmark { name: "failover-alone", run: failover::alone, samples: 4, seconds: 420,
         about: "the same with Kubernetes alone", ..FAILOVER },
+    Benchmark { name: "pair-power-cut", run: pair::power_cut,
+        about: "from a power cut of either box of a pair until the API, and the database, write again", ..PAIR },
+    Benchmark { name: "pair-hang", run: pair::hang,
+        about: "the same from a hang of the box that is not preferred", ..PAIR },
     Benchmark { name: "ipmi", run: ipmi::run, samples: 20, needs: &[BMC, &["ipmitool", "fence_ipmilan"]],
         about: "a confirmed power-off by Picket, ipmitool and fence_ipmilan", ..PLAIN },
 ];

@@ -85,6 +85,12 @@ pub const TABLES: &[(&str, &[Row])] = &[
         Row("Kubernetes alone: until the Node is not Ready", "failover-alone", "not ready", Seconds, Free),
         Row("Kubernetes alone: until the pod is Terminating", "failover-alone", "marked", Seconds, Free),
     ]),
+    ("from the death of a pair's box to the next write", &[
+        Row("power cut: the API", "pair-power-cut", "api", Seconds, Median(10.0)),
+        Row("power cut: the database", "pair-power-cut", "database", Seconds, Median(30.0)),
+        Row("hang of the box that is not preferred: the API", "pair-hang", "api", Seconds, Median(15.0)),
+        Row("the same: the database", "pair-hang", "database", Seconds, Median(30.0)),
+    ]),
     ("a confirmed IPMI power-off", &[
         Row("`picket device off`", "ipmi", "picket", Seconds, Worst(0.15)),
         Row("`ipmitool power off`, then `power status`", "ipmi", "ipmitool", Seconds, Free),

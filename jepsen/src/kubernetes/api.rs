@@ -7,6 +7,7 @@ use std::{
         atomic::{AtomicUsize, Ordering},
     },
     thread,
+    time::Duration,
 };
 
 use anyhow::{Result, anyhow, bail};
@@ -159,17 +160,12 @@ impl Api {
     fn call(&self, method: &str, path: &str, kind: &str, body: Option<&Value>) -> Result<Value> {
         let mut failure = anyhow!("no API server is up");
         for server in self.candidates() {
-            let request = http::Request::builder().method(method).uri(path);
-            let request = request.header("content-type", format!("application/{kind}"));
-            let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes())?;
-            let client = self.client(server)?;
-            failure = match self.0.runtime.block_on(async { timeout(secs(30), client.request(request)).await }) {
-                Ok(Ok(answer)) => {
+            failure = match self.send(server, request(method, path, kind, body)?, secs(30)) {
+                Ok(answer) => {
                     self.0.favourite.store(server, Ordering::Relaxed);
                     return Ok(answer);
                 }
-                Ok(Err(error)) => error.into(),
-                Err(late) => late.into(),
+                Err(error) => error,
             };
             if refusal(&failure).is_some_and(|code| code < 500) {
                 break;
@@ -177,6 +173,30 @@ impl Api {
         }
         Err(failure.context(format!("{method} {path}")))
     }
+
+    /// One try, at the API server on `host`.
+    pub(super) fn call_on(
+        &self,
+        host: &Host,
+        method: &str,
+        path: &str,
+        body: Option<&Value>,
+        patience: Duration,
+    ) -> Result<Value> {
+        let server = self.candidates().find(|server| self.0.servers[*server].0 == *host);
+        self.send(server.ok_or_else(|| anyhow!("it is down"))?, request(method, path, "json", body)?, patience)
+    }
+
+    fn send(&self, server: usize, request: http::Request<Vec<u8>>, patience: Duration) -> Result<Value> {
+        let client = self.client(server)?;
+        Ok(self.0.runtime.block_on(async { timeout(patience, client.request(request)).await })??)
+    }
+}
+
+fn request(method: &str, path: &str, kind: &str, body: Option<&Value>) -> Result<http::Request<Vec<u8>>> {
+    let request = http::Request::builder().method(method).uri(path);
+    let request = request.header("content-type", format!("application/{kind}"));
+    Ok(request.body(body.map(Value::to_string).unwrap_or_default().into_bytes())?)
 }
 
 fn unless(code: u16, answer: Result<Value>) -> Result<Option<Value>> {

@@ -34,7 +34,9 @@ impl Kubernetes {
             ("kubelet-client-certificate", "admin.crt"),
             ("kubelet-client-key", "admin.key"),
         ];
-        Service::new(API_SERVER, [API_SERVER, "--etcd-servers=http://127.0.0.1:2379", "--allow-privileged"])
+        let plain = || vec!["--etcd-servers=http://127.0.0.1:2379".into()];
+        Service::new(API_SERVER, [API_SERVER, "--allow-privileged"])
+            .args(if self.plan.stacked_etcd { Self::stacked_etcd_flags() } else { plain() })
             .args([format!("--advertise-address={}", host.ip())])
             .args(["--service-cluster-ip-range=10.96.0.0/24", "--kubelet-preferred-address-types=InternalIP"])
             .args(["--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction"])

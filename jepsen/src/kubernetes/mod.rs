@@ -8,6 +8,9 @@ pub mod csi;
 mod kubelet;
 mod pki;
 mod played;
+mod pod_logs;
+mod scribe;
+mod stacked;
 pub mod workload;
 
 use std::{fs, net::SocketAddr};
@@ -20,6 +23,9 @@ pub use self::{
     api::{Api, refusal},
     kubelet::IMAGE,
     played::PlayedNode,
+    pod_logs::keep_pod_logs,
+    scribe::Scribe,
+    stacked::ETCD_MANIFEST,
 };
 use crate::{
     command::{feed, run},
@@ -46,6 +52,8 @@ const RBAC: &str = include_str!("../../../deploy/rbac.yaml");
 pub struct KubernetesPlan {
     /// Each runs a member of etcd and an API server.
     pub control_plane: Vec<Host>,
+    /// Whether etcd is a static pod, as kubeadm's is, and no service. Its hosts must then be among `kubelets`.
+    pub stacked_etcd: bool,
     /// Those of them that run a controller manager, and a scheduler. Several elect a leader.
     pub managers: Vec<Host>,
     /// Without it, pods must name their node.
@@ -65,6 +73,7 @@ impl KubernetesPlan {
         Self {
             managers: control_plane.clone(),
             control_plane,
+            stacked_etcd: false,
             scheduler: true,
             kubelets: Vec::new(),
             gate: None,
@@ -105,7 +114,12 @@ impl Kubernetes {
         lab.import(ETCD)?;
         lab.import(API_SERVER)?;
         for host in &cluster.plan.control_plane {
-            host.install(cluster.etcd(host))?;
+            if cluster.plan.stacked_etcd {
+                cluster.write_etcd_manifest(host)?;
+                cluster.add_kubelet(host)?;
+            } else {
+                host.install(cluster.etcd(host))?;
+            }
             host.install(cluster.api_server(host))?;
             host.power_on()?;
         }
@@ -122,7 +136,8 @@ impl Kubernetes {
                 host.install(cluster.manager(host, SCHEDULER)?)?;
             }
         }
-        for host in &cluster.plan.kubelets {
+        let has_one = |host: &Host| cluster.plan.stacked_etcd && cluster.plan.control_plane.contains(host);
+        for host in cluster.plan.kubelets.iter().filter(|host| !has_one(host)) {
             cluster.add_kubelet(host)?;
         }
         csi::start_attacher(&cluster.api);

@@ -9,6 +9,7 @@ mod helm_install;
 mod kubernetes;
 mod lab_check;
 mod lab_check_kubernetes;
+pub(crate) mod pair;
 mod qemu_power_cut;
 mod qemu_self_test;
 mod qemu_watchdog;
@@ -97,6 +98,16 @@ pub const ALL: &[Scenario] = &[
         about: "the chart starts on three labelled nodes; its CA and a coordinator's host are replaced, and it is uninstalled" },
     Scenario { name: "helm-upgrade", run: helm_install::upgrade::run, suite: All, weight: Heavy, needs: &[PICKET, RELEASED, BMC, CONTROL_PLANE, KUBELETS, CHART],
         about: "the released chart upgrades in place, a host with no systemd keeps its pods, and the image's fence agents run" },
+    Scenario { name: "helm-pair", run: helm_install::pair::run, suite: All, weight: Heavy, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS, CHART],
+        about: "two hosts become a pair by the manual, and outlive a pulled plug and a reboot" },
+    Scenario { name: "pair-failover", run: pair::failover::run, suite: All, weight: Heavy, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS, &["etcdctl"]],
+        about: "20 deaths in a pair, on alternating sides and under every leader, need no operator and lose no write" },
+    Scenario { name: "pair-split", run: pair::split::run, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS, &["etcdctl"]],
+        about: "the link of a pair is cut: exactly one box is switched off, and it does nothing once it has booted again" },
+    Scenario { name: "pair-cold-start", run: pair::cold_start::run, suite: All, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],
+        about: "a pair's site loses power, and comes back with both boxes, with the one that was last alone, or by `confirm`" },
+    Scenario { name: "pair-changes", run: pair::changes::run, suite: Ci, weight: Light, needs: &[PICKET, BMC],
+        about: "three coordinators become a pair and three again; a shutdown hands over; with no proof the survivor waits" },
     Scenario { name: "control-no-fence", run: controls::no_fence, suite: Ci, weight: Medium, needs: &[CONTROL_PLANE, KUBELETS],
         about: "a release with no fence, on real kubelets: passes only if the checker finds two writers" },
     Scenario { name: "statefulset-failover", run: kubernetes::failover::statefulset, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],

@@ -29,6 +29,7 @@ use super::{
 use crate::{authority, ui::Ui};
 
 const COORDINATOR: Service = Service("picket-coordinator");
+const ETCD_HELPER: Service = Service("picket-etcd");
 const PROGRAM: &str = "/usr/bin/picket";
 const MANIFEST: &str = "picket-coordinator.yaml";
 /// Holds a copy of each image whose fence agents a coordinator may still run.
@@ -57,6 +58,9 @@ pub struct Args {
     /// The kubelet's folder of static pods
     #[arg(long, env = "PICKET_MANIFESTS", value_name = "DIR")]
     manifests: PathBuf,
+    /// That folder's path on the host
+    #[arg(long, value_name = "DIR", default_value = "/etc/kubernetes/manifests")]
+    host_manifests: PathBuf,
     /// Where the coordinator serves its metrics
     #[arg(long, value_name = "PORT")]
     metrics_port: u16,
@@ -151,9 +155,13 @@ fn issue(args: &Args, papers: &Papers) -> Result<()> {
 fn install_service(args: &Args) -> Result<()> {
     let program = fs::read(PROGRAM).with_context(|| format!("cannot read {PROGRAM}"))?;
     let image = copy_image(args, &program)?;
+    let helper = ["etcd".into(), format!("--manifest={}", args.host_manifests.join("etcd.yaml").display())];
     let files = vec![
         ("/etc/sysusers.d/picket.conf".into(), deployed!("systemd/picket.sysusers")),
         (COORDINATOR.drop_in(), drop_in(args, image.as_deref())),
+        (format!("{UNITS}/picket-etcd.socket"), deployed!("systemd/picket-etcd.socket")),
+        (format!("{UNITS}/picket-etcd.service"), deployed!("systemd/picket-etcd.service")),
+        (ETCD_HELPER.drop_in(), format!("[Service]\n{}", exec_start(&relocated(PROGRAM), &helper))),
         (format!("{UNITS}/picket-coordinator.service"), deployed!("systemd/picket-coordinator.service")),
     ];
     let stop = format!("systemctl disable --now picket-coordinator.service\nrm -rf {IMAGES}");
@@ -214,7 +222,7 @@ fn drop_in(args: &Args, image: Option<&Path>) -> String {
         None => text + &format!("ReadWritePaths={home}\n") + &exec_start(&relocated(PROGRAM), &flags),
         Some(image) => {
             text += &format!("RootDirectory={}\nMountAPIVFS=yes\nBindPaths={home}\n", image.display());
-            text += "BindReadOnlyPaths=/run/systemd/notify -/etc/resolv.conf -/etc/hosts\n";
+            text += "BindReadOnlyPaths=/run/systemd/notify -/run/picket-etcd -/etc/resolv.conf -/etc/hosts\n";
             text + &exec_start(PROGRAM, &flags)
         }
     }

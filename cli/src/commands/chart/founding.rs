@@ -30,7 +30,8 @@ use crate::{
 };
 
 const SECRET: &str = "picket-ca";
-/// On a Secret that no operator brought, and that an uninstall may therefore delete.
+/// Says that no operator brought the CA, so an uninstall may delete it. Both objects have it, since either may be deleted
+/// and written again.
 const MADE_HERE: &str = "picket.dev/generated";
 /// For an operator who is labelling three nodes one after another.
 const MORE_FOUNDERS: Duration = Duration::from_secs(5);
@@ -88,8 +89,7 @@ impl Papers {
         let authority = Authority::generate(cluster)?;
         let ours =
             Self::new(authority.cert_pem(), authority.key_pem(), &Founding { cluster: cluster.clone(), coordinators })?;
-        let mut secret = ours.secret();
-        secret["metadata"]["annotations"] = json!({MADE_HERE: "true"});
+        let secret = ours.secret(true);
         // Unlike `create`, an apply can be allowed for one name. Under a manager of its own it conflicts with any other.
         let once = PatchParams::apply(&format!("picket-founder-{:016x}", rand::random::<u64>()));
         match Api::<Secret>::default_namespaced(client.clone()).patch(SECRET, &once, &Patch::Apply(secret)).await {
@@ -103,7 +103,8 @@ impl Papers {
     pub async fn publish(&self, client: &Client) -> Result<()> {
         if Self::read(client).await.ok().flatten().as_ref() != Some(self) {
             let secrets = Api::<Secret>::default_namespaced(client.clone());
-            secrets.patch(SECRET, &PatchParams::apply("picket").force(), &Patch::Apply(self.secret())).await?;
+            let secret = self.secret(was_made_here(client).await?);
+            secrets.patch(SECRET, &PatchParams::apply("picket").force(), &Patch::Apply(secret)).await?;
         }
         self.publish_public_part(client).await
     }
@@ -112,15 +113,16 @@ impl Papers {
         let maps = Api::<ConfigMap>::default_namespaced(client.clone());
         let data = BTreeMap::from([CA, site::FILE].map(|name| (name.to_owned(), self.0[name].clone())));
         if maps.get_opt(PUBLIC).await?.and_then(|map| map.data).as_ref() != Some(&data) {
-            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": PUBLIC}, "data": data});
+            let metadata = metadata(PUBLIC, was_made_here(client).await?);
+            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
             maps.patch(PUBLIC, &PatchParams::apply("picket").force(), &Patch::Apply(map)).await?;
         }
         Ok(())
     }
 
-    fn secret(&self) -> serde_json::Value {
+    fn secret(&self, made_here: bool) -> serde_json::Value {
         let data: BTreeMap<_, _> = self.0.iter().map(|(name, text)| (name, ByteString(text.clone().into()))).collect();
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}, "data": data})
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata(SECRET, made_here), "data": data})
     }
 
     /// Every CA that the cluster trusts.
@@ -135,6 +137,19 @@ impl Papers {
         bundle::create_folder(&scratch.path().join(authority::FOLDER), &files)?;
         Ok((Site::load(scratch.path()).with_context(|| format!("cannot use the Secret {SECRET}"))?, scratch))
     }
+}
+
+fn metadata(name: &str, made_here: bool) -> serde_json::Value {
+    json!({"name": name, "annotations": BTreeMap::from_iter(made_here.then_some((MADE_HERE, "true")))})
+}
+
+/// A Secret that is there has the last word: an operator may have replaced it.
+async fn was_made_here(client: &Client) -> Result<bool> {
+    if let Some(secret) = Api::<Secret>::default_namespaced(client.clone()).get_opt(SECRET).await? {
+        return Ok(secret.annotations().contains_key(MADE_HERE));
+    }
+    let map = Api::<ConfigMap>::default_namespaced(client.clone()).get_opt(PUBLIC).await?;
+    Ok(map.is_some_and(|map| map.annotations().contains_key(MADE_HERE)))
 }
 
 /// Deletes both objects, unless an operator brought them.

@@ -72,6 +72,7 @@ spec:
             - --home={{ .Values.coordinator.hostDir }}
             - --pod=/config/pod.yaml
             - --manifests=/manifests
+            - {{ printf "--host-manifests=%s" .Values.coordinator.manifestsDir | quote }}
             - --metrics-port={{ .Values.metrics.coordinatorPort }}
             - {{ include "picket.coordinatorImageName" . | printf "--image=%s" | quote }}
             - --

@@ -8,7 +8,7 @@ use crate::prelude::*;
 
 pub fn run(lab: &Lab) -> Result<()> {
     let outcome = play(lab);
-    stage::keep_logs(lab).and(outcome)
+    crate::kubernetes::keep_pod_logs(lab).and(outcome)
 }
 
 fn play(lab: &Lab) -> Result<()> {

@@ -10,8 +10,11 @@ use crate::{
 
 pub const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 pub const PODS: &str = "/api/v1/namespaces/kube-system/pods";
-const MANUAL: &str =
-    concat!(include_str!("../../../../docs/install-helm.md"), include_str!("../../../../docs/kubernetes.md"));
+const MANUAL: &str = concat!(
+    include_str!("../../../../docs/install-helm.md"),
+    include_str!("../../../../docs/kubernetes.md"),
+    include_str!("../../../../docs/two-nodes.md"),
+);
 
 /// The shell blocks under one heading of the manual.
 pub fn commands<const N: usize>(heading: &str) -> Result<[&'static str; N]> {

@@ -3,6 +3,7 @@
 mod access;
 pub mod changes;
 mod desk;
+pub mod pair;
 mod spec;
 mod stage;
 pub mod upgrade;
@@ -14,7 +15,7 @@ const RESCUE: &str = "--bundle pki/rescue";
 
 pub fn run(lab: &Lab) -> Result<()> {
     let outcome = play(lab);
-    stage::keep_logs(lab).and(outcome)
+    crate::kubernetes::keep_pod_logs(lab).and(outcome)
 }
 
 fn play(lab: &Lab) -> Result<()> {

@@ -1,14 +1,19 @@
 //! A cluster to install the chart in. Its API server is on a host of its own, as a managed one is.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use super::desk::{Desk, PODS};
-use crate::{lab::log_file, prelude::*};
+use crate::prelude::*;
 
 pub const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 
 /// Starts it with `nodes`, which must be off. Each loads the desk's image archives before its kubelet starts.
 pub fn start(desk: &Desk, api: &Host, nodes: &[&Host], import: &str) -> Result<Kubernetes> {
+    start_with(desk, KubernetesPlan::new([api]), nodes, import)
+}
+
+pub fn start_with(desk: &Desk, plan: KubernetesPlan, nodes: &[&Host], import: &str) -> Result<Kubernetes> {
+    let api = plan.control_plane[0].clone();
     let import = import.trim().replace("picket.tar", "$image");
     // The one rule of kube-proxy's that Picket's pods need.
     let service = format!(
@@ -22,7 +27,7 @@ pub fn start(desk: &Desk, api: &Host, nodes: &[&Host], import: &str) -> Result<K
         desk.dir,
         api.ip()
     );
-    let plan = KubernetesPlan { gate: Some(vec!["sh".into(), "-c".into(), gate]), ..KubernetesPlan::new([api]) };
+    let plan = KubernetesPlan { gate: Some(vec!["sh".into(), "-c".into(), gate]), ..plan };
     let cluster = Kubernetes::start(api.lab(), plan.with_kubelets(nodes.iter().copied()))?;
     cluster.wait_for_nodes(nodes.iter().copied())?;
     Ok(cluster)
@@ -57,16 +62,6 @@ pub fn check_removed(cluster: &Kubernetes, hosts: &[&Host]) -> Result<()> {
             .sh("find /etc /opt /var/manifests -path '*picket*' ! -type d ! -name agent.env ! -name lab.conf
             ls -A /var/lib/picket-coordinator | grep -vx data.removed || true")?;
         ensure!(left.is_empty(), "{host} still has {left}");
-    }
-    Ok(())
-}
-
-/// Pods log to their hosts' disks, which go with the lab.
-pub fn keep_logs(lab: &Lab) -> Result<()> {
-    for host in lab.all_hosts() {
-        let mut logs = Command::new("sh");
-        logs.args(["-c", &format!("tail -n 200 {}/log/pods/kube-system_*/*/*.log", host.var())]);
-        logs.stdout(log_file(&format!("{host}.pods"))?).output()?;
     }
     Ok(())
 }

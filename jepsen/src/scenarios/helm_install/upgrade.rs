@@ -15,7 +15,7 @@ const ADMIN: &str = "--bundle pki/admin";
 
 pub fn run(lab: &Lab) -> Result<()> {
     let outcome = play(lab);
-    stage::keep_logs(lab).and(outcome)
+    crate::kubernetes::keep_pod_logs(lab).and(outcome)
 }
 
 fn values(api: &Host, bmc: &Bmc) -> Value {

@@ -138,7 +138,7 @@ impl Rig {
     }
 }
 
-fn install_definitions(cluster: &Kubernetes) -> Result<()> {
+pub fn install_definitions(cluster: &Kubernetes) -> Result<()> {
     cluster.apply(&CRDS.join("---\n"))?;
     wait_for("the definitions to be served", || cluster.api().find(FENCES)).map(drop)
 }

@@ -1,0 +1,212 @@
+//! kubeadm's stacked etcd: a static pod, which the kubelet starts anew whenever its manifest changes.
+
+mod api;
+mod data;
+mod manifest;
+mod wal;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    net::TcpStream,
+    task::block_in_place,
+    time::{Instant, sleep, timeout},
+};
+
+use self::{
+    api::{Api, Member},
+    data::Data,
+    manifest::Manifest,
+};
+use crate::socket::Verb;
+
+/// Those whose log and start-up were read against [`wal`]. 3.7 takes its voters from elsewhere.
+const UNDERSTOOD: [&str; 3] = ["3.4", "3.5", "3.6"];
+/// For the kubelet to start etcd, and for etcd to replay its log.
+const STARTS_WITHIN: Duration = Duration::from_secs(90);
+/// For the kubelet to see a new manifest. The old one may tell an etcd with no data to found a cluster.
+const KUBELET_NOTICES: Duration = Duration::from_secs(2);
+const PEER_ANSWERS: Duration = Duration::from_millis(200);
+
+/// What this box's etcd last said. One that starts with no quorum says nothing, so this is kept on disk.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Survey {
+    version: String,
+    own: u64,
+    others: Vec<Member>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Description {
+    name: String,
+    url: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Invitation {
+    member: u64,
+    /// For `--initial-cluster`.
+    cluster: String,
+}
+
+struct Etcd {
+    manifest: Manifest,
+    data: Data,
+    api: Api,
+}
+
+pub async fn run(manifest: &Path, verb: Verb, input: &str) -> Result<String> {
+    let manifest = Manifest::read(manifest)?;
+    let mut etcd = Etcd { data: Data::new(manifest.flag("data-dir")?), api: Api::new(&manifest)?, manifest };
+    match verb {
+        Verb::Describe => return Ok(serde_json::to_string(&etcd.describe()?)?),
+        Verb::Invite => return Ok(serde_json::to_string(&etcd.invite(serde_json::from_str(input)?).await?)?),
+        Verb::Check => etcd.check().await?,
+        Verb::GoAlone => etcd.go_alone().await?,
+        Verb::Join => etcd.join(serde_json::from_str(input)?).await?,
+        Verb::Promote => etcd.promote().await?,
+    }
+    Ok(String::new())
+}
+
+impl Survey {
+    fn require_understood(&self) -> Result<()> {
+        let is_understood = UNDERSTOOD.iter().any(|minor| self.version.starts_with(&format!("{minor}.")));
+        ensure!(is_understood, "this is etcd {}, and Picket understands {}", self.version, UNDERSTOOD.join(", "));
+        Ok(())
+    }
+
+    fn other_voters(&self) -> Vec<&Member> {
+        self.others.iter().filter(|member| !member.is_learner).collect()
+    }
+}
+
+impl Etcd {
+    /// A learner refuses it, so one that answers is a voter.
+    async fn survey(&self) -> Result<Survey> {
+        let (own, version) = self.api.status().await?;
+        let (own_entry, others): (Vec<_>, _) = self.api.members().await?.into_iter().partition(|other| other.id == own);
+        ensure!(own_entry.iter().any(|member| !member.is_learner), "this box's member has no vote");
+        let survey = Survey { version, own, others };
+        block_in_place(|| self.data.remember(&survey))?;
+        Ok(survey)
+    }
+
+    async fn check(&self) -> Result<()> {
+        let survey = self.survey().await?;
+        survey.require_understood()?;
+        let voters = survey.other_voters().len() + 1;
+        ensure!(voters == 2, "etcd has {voters} voting members, and a pair's has one on each box");
+        let found = block_in_place(|| wal::member_id(&self.data.wal()))?;
+        ensure!(found == Some(survey.own), "{} is not this member's log", self.data.wal().display());
+        Ok(())
+    }
+
+    async fn go_alone(&mut self) -> Result<()> {
+        let (survey, answers) = match self.survey().await {
+            Ok(survey) => (survey, true),
+            Err(error) => (self.data.recall().with_context(|| format!("{error:#}"))?, false),
+        };
+        let leaver = match survey.other_voters()[..] {
+            [] => survey.others.first(),
+            [voter] => Some(voter),
+            // It has outgrown the pair, and has a quorum of its own.
+            _ => return Ok(()),
+        };
+        if let Some(leaver) = leaver {
+            let has_quorum = answers && (leaver.is_learner || is_listening(leaver).await);
+            if !has_quorum || self.api.remove(leaver.id).await.is_err() {
+                block_in_place(|| self.drop_from_log(&survey, leaver.id))?;
+            }
+        }
+        let until = Instant::now() + STARTS_WITHIN;
+        loop {
+            let is_alone = self.survey().await.and_then(|survey| {
+                ensure!(survey.other_voters().is_empty(), "it still has another voter");
+                Ok(())
+            });
+            if is_alone.is_ok() || Instant::now() >= until {
+                return is_alone.context("etcd has not come back alone");
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    fn drop_from_log(&mut self, survey: &Survey, leaver: u64) -> Result<()> {
+        survey.require_understood()?;
+        // A new pod is not kept waiting for earlier crashes. It starts meanwhile, and waits for the lock.
+        self.manifest.restart(&format!("{:016x}", rand::random::<u64>()), &[])?;
+        let stopped = self.data.stop()?;
+        self.data.keep_copy(&stopped)?;
+        let uncommitted = wal::remove_member(&self.data.wal(), survey.own, leaver)?;
+        tracing::info!(uncommitted, "etcd's log now ends with the removal of the member {leaver:x}");
+        let others = survey.others.iter().filter(|member| member.id != leaver).cloned().collect();
+        self.data.remember(&Survey { others, ..survey.clone() })
+    }
+
+    fn describe(&self) -> Result<Description> {
+        let url = self.manifest.flag("initial-advertise-peer-urls")?.split(',').next().unwrap_or_default().into();
+        Ok(Description { name: self.manifest.flag("name")?.into(), url })
+    }
+
+    async fn invite(&self, Description { name, url }: Description) -> Result<Invitation> {
+        let others = self.survey().await?.others;
+        if !others.iter().any(|member| member.peer_urls.contains(&url)) {
+            // etcd takes one learner at a time, and the box may have had another address.
+            for learner in others.iter().filter(|member| member.is_learner) {
+                self.api.remove(learner.id).await?;
+            }
+            self.api.add_learner(&url).await?;
+        }
+        let members = self.api.members().await?;
+        let invited = members.iter().find(|member| member.peer_urls.contains(&url)).context("etcd does not list it")?;
+        let mut places = Vec::new();
+        for member in &members {
+            let name = if member.id == invited.id { &name } else { &member.name };
+            places.extend(member.peer_urls.iter().map(|url| format!("{name}={url}")));
+        }
+        Ok(Invitation { member: invited.id, cluster: places.join(",") })
+    }
+
+    async fn join(&mut self, Invitation { member, cluster }: Invitation) -> Result<()> {
+        // A log that cannot be read is stale too.
+        if block_in_place(|| wal::member_id(&self.data.wal())).is_ok_and(|found| found == Some(member)) {
+            return Ok(());
+        }
+        let flags = [("initial-cluster", cluster.as_str()), ("initial-cluster-state", "existing")];
+        block_in_place(|| self.manifest.restart(&format!("{member:016x}"), &flags))?;
+        sleep(KUBELET_NOTICES).await;
+        block_in_place(|| self.data.set_aside(&self.data.stop()?))
+    }
+
+    async fn promote(&self) -> Result<()> {
+        for learner in self.survey().await?.others.iter().filter(|member| member.is_learner) {
+            // etcd would promote one that has not started, if the log is short enough.
+            ensure!(!learner.name.is_empty(), "it has not started");
+            self.api.promote(learner.id).await?;
+        }
+        self.survey().await.map(drop)
+    }
+}
+
+async fn is_listening(member: &Member) -> bool {
+    let url = member.peer_urls.first().and_then(|url| url.parse::<http::Uri>().ok());
+    let Some(authority) = url.as_ref().and_then(http::Uri::authority) else { return false };
+    matches!(timeout(PEER_ANSWERS, TcpStream::connect(authority.as_str())).await, Ok(Ok(_)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_that_was_not_read_is_refused() {
+        let survey = |version: &str| Survey { version: version.into(), own: 1, others: Vec::new() };
+        assert!(survey("3.6.4").require_understood().is_ok());
+        for version in ["3.3.27", "3.7.0", "3.40.1", "4.0.0", ""] {
+            assert!(survey(version).require_understood().unwrap_err().to_string().contains("3.4, 3.5, 3.6"));
+        }
+    }
+}
