@@ -6,14 +6,19 @@ use std::{
 };
 
 use clap::Parser;
-use picket_sim::{Tally, model, run};
+use picket_sim::{Run, Tally, model};
 
 /// Tries to break Picket's core, on simulated machines and virtual time.
 #[derive(Parser)]
 #[command(version)]
 enum Command {
     /// Plays one seed, and prints all that happened.
-    Replay { seed: u64 },
+    Replay {
+        seed: u64,
+        /// Of a pair, and not of a cluster.
+        #[arg(long)]
+        pair: bool,
+    },
     /// Plays many seeds, and prints each violation and what the runs reached.
     Run {
         #[arg(long, default_value_t = 2000)]
@@ -21,6 +26,9 @@ enum Command {
         /// The first seed.
         #[arg(long, default_value_t = 0)]
         from: u64,
+        /// Of a pair, and not of a cluster.
+        #[arg(long)]
+        pair: bool,
     },
     /// Explores every state of each model.
     Model,
@@ -39,11 +47,15 @@ fn main() -> ExitCode {
     }
 }
 
+fn play(pair: bool, seed: u64, traced: bool) -> Run {
+    if pair { picket_sim::pair::run(seed, traced) } else { picket_sim::run(seed, traced) }
+}
+
 /// Whether every promise held.
 fn execute(command: Command, out: &mut impl Write) -> io::Result<bool> {
     match command {
-        Command::Replay { seed } => {
-            let run = run(seed, true);
+        Command::Replay { seed, pair } => {
+            let run = play(pair, seed, true);
             run.trace.iter().try_for_each(|line| writeln!(out, "{line}"))?;
             match &run.violation {
                 Some(violation) => writeln!(out, "{violation}")?,
@@ -51,10 +63,10 @@ fn execute(command: Command, out: &mut impl Write) -> io::Result<bool> {
             }
             Ok(run.violation.is_none())
         }
-        Command::Run { seeds, from } => {
+        Command::Run { seeds, from, pair } => {
             let (mut tally, mut violations) = (Tally::default(), 0);
             for seed in from..from.saturating_add(seeds) {
-                let run = run(seed, false);
+                let run = play(pair, seed, false);
                 tally.merge(run.tally);
                 if let Some(violation) = run.violation {
                     violations += 1;

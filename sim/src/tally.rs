@@ -10,8 +10,16 @@ pub enum Promise {
     ItFinishes,
 }
 
+pub struct Run {
+    pub tally: Tally,
+    pub violation: Option<Violation>,
+    /// Empty unless it was asked for.
+    pub trace: Vec<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
+    pub of_pair: bool,
     pub seed: u64,
     pub at: Duration,
     pub promise: Promise,
@@ -20,7 +28,7 @@ pub struct Violation {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, at, promise, what } = self;
+        let Self { of_pair, seed, at, promise, what } = self;
         let promise = match promise {
             Promise::OneWriter => "One writer",
             Promise::QuorumDecides => "Quorum decides",
@@ -28,7 +36,8 @@ impl fmt::Display for Violation {
             Promise::ItFinishes => "It finishes",
         };
         writeln!(f, "seed {seed} broke \"{promise}\" at {:.3} s: {what}", at.as_secs_f64())?;
-        write!(f, "replay it with: cargo run --profile sim -p picket-sim -- replay {seed}")
+        let world = if *of_pair { " --pair" } else { "" };
+        write!(f, "replay it with: cargo run --profile sim -p picket-sim -- replay{world} {seed}")
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Away {
 }
 
 /// The way back, in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Stage {
     /// The other box's etcd may still count on this one's.
     Parting,

@@ -2,6 +2,7 @@
 //! events in it.
 
 mod lease;
+mod pair;
 mod release;
 mod replay;
 
@@ -22,16 +23,19 @@ pub enum Shape {
     /// A release that races the next boot, whose gate holds its kubelet for a while.
     ReleaseWithGate,
     ReleaseWithoutGate,
+    /// Two boxes that take over from each other, hand over and return.
+    Pair,
 }
 
 impl Shape {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::NewTimings,
         Self::BothSets,
         Self::FirstPanel,
         Self::NewCoordinator,
         Self::ReleaseWithGate,
         Self::ReleaseWithoutGate,
+        Self::Pair,
     ];
 }
 
@@ -49,6 +53,7 @@ pub fn explore(shape: Shape, prepare: impl Fn() + Send + Sync + 'static) -> Find
     match shape {
         Shape::ReleaseWithGate => check(release::Releasing { gate: true, prepare }),
         Shape::ReleaseWithoutGate => check(release::Releasing { gate: false, prepare }),
+        Shape::Pair => check(pair::Pairing::new(prepare)),
         _ => check(lease::Leasing::new(shape, prepare)),
     }
 }

@@ -61,7 +61,7 @@ pub fn boot_of(incarnation: &Incarnation) -> usize {
 impl World {
     pub fn violate(&mut self, promise: Promise, what: String) {
         trace!(self, "VIOLATION: {what}");
-        self.judge.violation.get_or_insert(Violation { seed: self.seed, at: self.now, promise, what });
+        self.judge.violation.get_or_insert(Violation { of_pair: false, seed: self.seed, at: self.now, promise, what });
         self.finished = true;
     }
 

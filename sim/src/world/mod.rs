@@ -4,7 +4,6 @@
 mod agent;
 mod api;
 mod bad_day;
-mod clock;
 mod coordinator;
 mod deceit;
 mod faults;
@@ -20,7 +19,6 @@ mod operator;
 mod power;
 mod restoring;
 mod revivals;
-mod schedule;
 mod watchdog;
 mod writing;
 
@@ -29,31 +27,16 @@ use std::{
     time::Duration,
 };
 
-use picket_core::names::Name;
-
 use self::{
     coordinator::Seat, faults::Weather, judge::Judge, kubernetes::Kubernetes, log::Log, machine::Machine,
-    network::Network, schedule::Schedule,
+    network::Network,
 };
-use crate::{Plan, Promise, Tally, Violation, dice::Dice};
-
-/// Writes a line of the trace, if there is one.
-macro_rules! trace {
-    ($world:expr, $($format:tt)*) => {
-        if $world.trace.is_some() {
-            let line = format!("{:9.3}  {}", $world.now.as_secs_f64(), format_args!($($format)*));
-            $world.trace.as_mut().into_iter().for_each(|trace| trace.push(line.clone()));
-        }
-    };
-}
-use trace;
-
-pub struct Run {
-    pub tally: Tally,
-    pub violation: Option<Violation>,
-    /// Empty unless it was asked for.
-    pub trace: Vec<String>,
-}
+use crate::{
+    Plan, Promise, Run, Tally, clock,
+    dice::Dice,
+    names::{index, name},
+    schedule::{self, Pid, Schedule, scheduled, trace},
+};
 
 struct World {
     seed: u64,
@@ -61,7 +44,7 @@ struct World {
     dice: Dice,
     /// True time, which no simulated process can read.
     now: Duration,
-    schedule: Schedule,
+    schedule: Schedule<Self>,
     network: Network,
     machines: Vec<Machine>,
     seats: Vec<Seat>,
@@ -73,6 +56,8 @@ struct World {
     trace: Option<Vec<String>>,
     finished: bool,
 }
+
+scheduled!(World);
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -132,13 +117,4 @@ impl World {
         trace!(self, "({branch})");
         self.tally.add("reached", branch);
     }
-}
-
-/// Machines are `n0`, `n1` and so on, and coordinators `c0`, `c1`.
-fn name(letter: char, index: usize) -> Name {
-    format!("{letter}{index}").parse().expect("a letter and a digit make a name")
-}
-
-fn index(name: &Name) -> usize {
-    usize::from(name.as_str().as_bytes()[1] - b'0')
 }
