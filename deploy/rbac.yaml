@@ -12,6 +12,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   # The Fenced condition, and what a dead kubelet cannot say of its pods.
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
+  # Vacating the leader-election Leases of a fenced node. Without this they expire by themselves.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, patch]}
   # Whether the removed pods' volumes are still attached.
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}

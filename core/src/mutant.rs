@@ -57,6 +57,10 @@ pub enum Mutant {
     NoTurns,
     /// A box that returns gets its vote before its etcd has caught up.
     VoteBeforeEtcd,
+    /// A Lease is vacated on the proof alone, although a later boot may hold it.
+    LeaseOnProofAlone,
+    /// A Lease is vacated although a pod on another node has its holder's name too.
+    LeaseOfNamesake,
 }
 
 #[cfg(all(feature = "mutants", debug_assertions))]

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt::Debug, pin::pin, time::Duration};
 
 use k8s_openapi::api::{
+    coordination::v1::Lease,
     core::v1::{Node, PersistentVolumeClaim, Pod},
     storage::v1::VolumeAttachment,
 };
@@ -13,7 +14,7 @@ use kube::{
 use picket_core::{
     names::Name,
     release::{
-        self,
+        self, leases,
         procedure::{self, ApiError, NodeView, PodView, Report},
     },
     state::State,
@@ -73,6 +74,18 @@ impl procedure::Api for Calls<'_> {
         Ok(pods.items.into_iter().map(views::pod).collect())
     }
 
+    async fn pods_named(&self, name: &str) -> Result<Vec<release::Pod>, ApiError> {
+        let named = ListParams::default().fields(&format!("metadata.name={name},spec.nodeName!="));
+        let pods = Api::<Pod>::all(self.client.clone()).list(&named).await.map_err(failed)?;
+        Ok(pods.items.into_iter().map(|pod| views::pod(pod).id).collect())
+    }
+
+    async fn leases(&self) -> Result<Vec<leases::Lease>, ApiError> {
+        let wanted = ListParams::default().fields("metadata.namespace!=kube-node-lease");
+        let leases = Api::<Lease>::all(self.client.clone()).list(&wanted).await.map_err(failed)?;
+        Ok(leases.items.into_iter().map(views::lease).collect())
+    }
+
     async fn attachments(&self, node: &Name) -> Result<Vec<String>, ApiError> {
         let volume = |attachment: VolumeAttachment| {
             attachment.spec.source.persistent_volume_name.filter(|_| attachment.spec.node_name == node.as_str())
@@ -127,12 +140,31 @@ impl procedure::Api for Calls<'_> {
             }
         };
         let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": pod.version}, "status": status}));
-        let result =
-            written(self.in_turn(self.pods_of(&pod.id).patch_status(&pod.id.name, &as_picket(), &patch)).await);
-        if let (Report::NotReady, Err(ApiError::Failed(why) | ApiError::Denied(why))) = (report, &result) {
-            tracing::warn!("cannot take the pod {} out of its Services: {why}", pod.id);
+        let (pods, id) = (self.pods_of(&pod.id), pod.id.clone());
+        let write = async move {
+            let result = written(pods.patch_status(&id.name, &as_picket(), &patch).await);
+            if let (Report::NotReady, Err(ApiError::Failed(why) | ApiError::Denied(why))) = (report, &result) {
+                tracing::warn!("cannot take the pod {id} out of its Services: {why}");
+            }
+            result
+        };
+        if report == Report::Failed {
+            return self.in_turn(write).await;
         }
-        result
+        // The mark comes next, and does not wait for a webhook that holds this up.
+        let _turn = self.pod_writes.acquire().await;
+        let soon = timeout(TURN, tokio::spawn(write)).await.ok().and_then(Result::ok);
+        soon.unwrap_or_else(|| Err(ApiError::Failed("it has not landed yet".into())))
+    }
+
+    async fn vacate(&self, lease: &leases::Lease) -> Result<(), ApiError> {
+        let leases::Lease { namespace, name, version, holder, .. } = lease;
+        // As a holder that steps down leaves it. Some candidates heed only the duration.
+        let vacant = json!({"holderIdentity": "", "leaseDurationSeconds": 1});
+        let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "spec": vacant}));
+        written(Api::<Lease>::namespaced(self.client.clone(), namespace).patch(name, &as_picket(), &patch).await)?;
+        tracing::info!(holder, "vacated the Lease {namespace}/{name}, whose holder is dead");
+        Ok(())
     }
 }
 

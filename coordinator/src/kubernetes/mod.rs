@@ -50,6 +50,8 @@ pub struct Kubernetes {
     pod_writes: Semaphore,
     /// While this coordinator leads.
     nodes: Mutex<Weak<Nodes>>,
+    /// Why Leases could last not be vacated. That holds up nothing, so only the log tells of it, once.
+    lease_trouble: Mutex<Option<String>>,
 }
 
 impl Kubernetes {
@@ -62,6 +64,7 @@ impl Kubernetes {
             management,
             pod_writes: Semaphore::new(POD_WRITES),
             nodes: Mutex::default(),
+            lease_trouble: Mutex::default(),
         }))
     }
 }
@@ -94,7 +97,13 @@ impl Orchestrator for Kubernetes {
             pod_writes: &self.pod_writes,
             is_due: &|state| state.calls_for(node, step),
         };
-        procedure::run(&calls, node, step).await
+        let result = procedure::run(&calls, node, step).await;
+        if let (Step::FindLeases { .. } | Step::Vacate { .. }, Err(why)) = (step, &result)
+            && crate::store::locked(&self.lease_trouble).replace(why.clone()).as_ref() != Some(why)
+        {
+            tracing::warn!(%node, "{why}");
+        }
+        result
     }
 
     async fn answers(&self) -> bool {

@@ -1,11 +1,16 @@
 //! Kubernetes' objects, cut down to what the core looks at.
 
-use k8s_openapi::api::core::v1::{Node, NodeCondition, Pod};
+use std::time::Duration;
+
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Node, NodeCondition, Pod},
+};
 use kube::ResourceExt;
 use picket_core::{
     leader,
     release::{
-        self,
+        self, leases,
         procedure::{NodeView, PodView, Taint, Toleration},
     },
     state::Description,
@@ -97,6 +102,19 @@ pub fn pod(pod: Pod) -> PodView {
             .flatten()
             .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
         ended: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+    }
+}
+
+pub fn lease(lease: Lease) -> leases::Lease {
+    let (name, owned) = (lease.name_any(), !lease.owner_references().is_empty());
+    let spec = lease.spec.unwrap_or_default();
+    leases::Lease {
+        namespace: lease.metadata.namespace.unwrap_or_default(),
+        name,
+        version: lease.metadata.resource_version.unwrap_or_default(),
+        holder: spec.holder_identity.unwrap_or_default(),
+        duration: spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs),
+        owned,
     }
 }
 

@@ -23,7 +23,7 @@ impl Leader {
         marked: &Marked,
         ended: Instant,
     ) -> (Result<Findings, NoEvidence>, bool) {
-        let findings = self.findings(view, name, node, marked, ended);
+        let findings = self.findings(view, name, node, marked.boot_id.clone(), ended);
         let evidence = node.evidence(&findings, view.timing);
         let proof_level = match node.current.fence().map(|fence| fence.proof.grounds()) {
             Some(proof::Grounds::Power(grounds)) => Some(&grounds.level),
@@ -46,7 +46,14 @@ impl Leader {
         (evidence.map(|_| findings), reading)
     }
 
-    fn findings(&self, view: View, name: &Name, node: &Node, marked: &Marked, ended: Instant) -> Findings {
+    pub(super) fn findings(
+        &self,
+        view: View,
+        name: &Name,
+        node: &Node,
+        shown_boot: Option<String>,
+        ended: Instant,
+    ) -> Findings {
         let current = &node.current;
         let words = self.queries.words(view, current);
         let echoed = |word| match word {
@@ -62,7 +69,7 @@ impl Leader {
         };
         let mut claimants = view.observer.claimants_of(name, view.now);
         Findings {
-            shown_boot: marked.boot_id.clone(),
+            shown_boot,
             read_off: current.seen_on.keys().find(reads_off).cloned(),
             marked_after: last_ran.map(|at| ended.since(at)),
             claimed: claimants.any(|claimant| claimant.claim.boot_id != current.boot_id),

@@ -51,6 +51,10 @@ impl Kubernetes {
         self.writable.filter(|&(_, last)| now.since(last) < WRITE_COUNTS)
     }
 
+    pub fn takes_writes(&self, now: Instant) -> bool {
+        self.writable(now).is_some()
+    }
+
     pub fn not_ready_for(&self, name: &Name, now: Instant) -> Option<Duration> {
         let (first, last) = self.writable(now)?;
         Some(last.since(self.nodes.get(name)?.not_ready_since?.max(first)))
@@ -66,7 +70,7 @@ impl Kubernetes {
     }
 
     pub fn is_ready(&self, name: &Name, now: Instant) -> bool {
-        self.writable(now).is_some() && self.nodes.get(name).is_some_and(|seen| seen.not_ready_since.is_none())
+        self.takes_writes(now) && self.nodes.get(name).is_some_and(|seen| seen.not_ready_since.is_none())
     }
 
     /// What the Node shows, unless that is left over from an earlier boot.

@@ -13,6 +13,7 @@ mod grace;
 mod handover;
 mod health;
 mod kubernetes;
+mod leases;
 mod orders;
 mod panel;
 mod power;
@@ -38,6 +39,7 @@ use self::{
     handover::Handover,
     health::Failures,
     kubernetes::Kubernetes,
+    leases::Leases,
     power::Attempts,
     proposing::{Proposing, Topic},
     queries::PeerQueries,
@@ -83,6 +85,7 @@ pub struct Leader {
     devices: Devices,
     attempts: BTreeMap<Epoch, Attempts>,
     releases: Releases,
+    leases: Leases,
     kubernetes: Kubernetes,
     graces: Graces,
     failures: Failures,
@@ -104,6 +107,7 @@ enum Pending {
     Read { epoch: Epoch, level: LevelId },
     Switch { epoch: Epoch, action: u64, level: LevelId },
     Release(Name),
+    Leases(Epoch),
     HandOver,
 }
 
@@ -148,6 +152,7 @@ impl Leader {
             devices: Devices::default(),
             attempts: BTreeMap::new(),
             releases: Releases::default(),
+            leases: Leases::default(),
             kubernetes: Kubernetes::default(),
             graces: Graces::default(),
             failures: Failures::default(),
@@ -262,8 +267,9 @@ impl Leader {
                 if result.is_ok() {
                     self.kubernetes.reached(now);
                 }
-                self.releases.returned(&name, result, now);
+                self.releases.returned(&name, result, self.kubernetes.takes_writes(now), now);
             }
+            (Some(Pending::Leases(epoch)), Reply::Released(result)) => self.leases.returned(epoch, result, now),
             _ => {}
         }
     }
@@ -288,6 +294,7 @@ impl Leader {
     fn forget_ended(&mut self, view: View) {
         let is_current = |name: &Name, epoch: Epoch| view.state.node_in(name, epoch).is_ok();
         self.devices.retain(is_current);
+        self.leases.retain(is_current);
         self.attempts.retain(|&epoch, attempts| is_current(&attempts.node, epoch) || attempts.is_running());
         self.releases.retain(|name| view.state.nodes.contains_key(name));
         self.fenced_witnesses.retain(|&epoch, _| self.queries.revocations(epoch).is_some());

@@ -20,6 +20,8 @@ const TAINT_STANDS: Duration = Duration::from_secs(60);
 /// Between sweeps while that taint may stand, and afterwards, when a late pod is merely stuck until the next.
 const SWEEP_OFTEN: Duration = Duration::from_secs(2);
 const SWEEP_SELDOM: Duration = Duration::from_secs(30);
+/// While the API is down a step fails at its first read, which costs nothing, and every pod waits for the next try.
+const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
 /// A controller that names the node in its pods makes every round find another, so each waits twice as long.
 const FIRST_ROUND_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_ROUND_PAUSE: Duration = Duration::from_secs(600);
@@ -83,14 +85,18 @@ impl Run {
 }
 
 impl Releases {
-    pub fn returned(&mut self, name: &Name, result: Result<Progress, String>, now: Instant) {
+    pub fn returned(&mut self, name: &Name, result: Result<Progress, String>, api_is_up: bool, now: Instant) {
         self.in_flight -= 1;
         let Some(run) = self.runs.get_mut(name) else { return };
         run.in_flight = false;
+        let is_outage = result.is_err() && !api_is_up;
         match result {
             Ok(Progress::Waiting(why)) | Err(why) => {
                 run.lacks_evidence = false;
                 run.retry(why, now);
+                if is_outage {
+                    run.due = run.due.min(now + OUTAGE_PAUSE);
+                }
             }
             Ok(progress) => run.result = Some((progress, now)),
         }
@@ -118,6 +124,7 @@ impl Releases {
 
 impl Leader {
     pub(super) fn release(&mut self, view: View, name: &Name, node: &Node) -> Option<(Epoch, Change)> {
+        let awaits_leases = self.vacate_leases(view, name, node);
         if self.releases.runs.get(name).is_some_and(|run| run.in_flight) {
             return None;
         }
@@ -140,15 +147,17 @@ impl Leader {
             self.releases.runs.insert(name.clone(), Run::new(step.clone(), view.now));
         }
         match self.releases.runs.get(name)?.result.clone() {
+            // The machine is switched on once this is committed, and then nothing shows that their holders are dead.
+            Some(_) if awaits_leases && matches!(step, Step::Remove { .. }) => None,
             Some((progress, at)) => Some((epoch, self.conclude(view, name, node, progress, at)?)),
             None => {
-                self.run_step(view, name, step);
+                self.run_step(view, name, node, step);
                 None
             }
         }
     }
 
-    fn run_step(&mut self, view: View, name: &Name, mut step: Step) {
+    fn run_step(&mut self, view: View, name: &Name, node: &Node, mut step: Step) {
         let Some(run) = self.releases.runs.get_mut(name).filter(|run| view.now >= run.due) else { return };
         if self.releases.in_flight >= MOST_STEPS {
             return;
@@ -159,6 +168,7 @@ impl Leader {
         run.step = step.clone();
         run.in_flight = true;
         self.releases.in_flight += 1;
+        self.find_leases(name, node, &step);
         self.emit(Pending::Release(name.clone()), Effect::Release { node: name.clone(), step });
     }
 
@@ -189,6 +199,7 @@ impl Leader {
             (Step::Sweep { .. }, Progress::LatePods) => return Some(Change::LatePods),
             (Step::Sweep { .. } | Step::Withdraw { .. }, _) => run.sweep_again(view.now),
             (Step::Lift { .. }, _) => return Some(Change::Lifted),
+            (Step::FindLeases { .. } | Step::Vacate { .. }, _) => {}
         }
         None
     }

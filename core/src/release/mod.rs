@@ -5,13 +5,17 @@
 //! started them. Pods that are bound to the node after that go through the same steps, in a later *round*.
 
 pub mod evidence;
+pub mod leases;
 pub mod procedure;
 
 use std::{collections::BTreeMap, fmt};
 
 use picket_spec::ReleaseMode;
 
-use self::evidence::Evidence;
+use self::{
+    evidence::Evidence,
+    leases::{Found, Lease},
+};
 use crate::names::Epoch;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,7 +51,7 @@ pub struct Release {
 /// The first round is 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Add Picket's taint, and delete each pod gracefully.
+    /// Set the pods not Ready, add Picket's taint, and delete each pod gracefully.
     Mark { epoch: Epoch, round: u32, mode: ReleaseMode },
     /// Add the out-of-service taint, and force-delete the pods; then delete the Node, if it was saved.
     Remove { epoch: Epoch, round: u32, release: Release },
@@ -59,6 +63,12 @@ pub enum Step {
     /// Once the boot that `epoch` admitted is Ready, and the pods and their attachments are gone: lift the taints,
     /// and give a deleted Node its labels back.
     Lift { epoch: Epoch, boot_id: String, releases: Vec<Release> },
+
+    // These two run beside the others.
+    /// Look for Leases in the name of the host, of its pods, or of those that were `removed`.
+    FindLeases { epoch: Epoch, removed: Vec<Pod> },
+    /// Their holders are dead.
+    Vacate { epoch: Epoch, leases: Vec<Lease> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,6 +79,7 @@ pub enum Progress {
     Done,
     /// A sweep found pods that no round has covered.
     LatePods,
+    Found(Found),
     /// Nothing failed, but the step has to wait for this.
     Waiting(String),
 }
@@ -95,7 +106,10 @@ impl Step {
             Self::Mark { epoch, round, .. } | Self::Remove { epoch, round, .. } | Self::Sweep { epoch, round, .. } => {
                 (epoch, round)
             }
-            Self::Withdraw { epoch } | Self::Lift { epoch, .. } => (epoch, 0),
+            Self::Withdraw { epoch }
+            | Self::Lift { epoch, .. }
+            | Self::FindLeases { epoch, .. }
+            | Self::Vacate { epoch, .. } => (epoch, 0),
         }
     }
 }

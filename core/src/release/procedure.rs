@@ -15,14 +15,14 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures_util::future::{join, join_all};
+use futures_util::future::join_all;
 use picket_spec::ReleaseMode;
 
 pub use self::{
     api::{Api, ApiError, NodeView, PodView, Report, Taint, Toleration},
     taints::{FENCED, NO_EXECUTE, NO_SCHEDULE, OUT_OF_SERVICE},
 };
-use super::{Marked, Pod, Progress, Release, SavedNode, Step};
+use super::{Marked, Pod, Progress, Release, SavedNode, Step, leases};
 use crate::{
     mutant::Mutant,
     names::{Epoch, Name},
@@ -44,6 +44,8 @@ pub async fn run(api: &impl Api, node: &Name, step: &Step) -> Result<Progress, S
         }
         Step::Withdraw { .. } => run.edit_node(NodeView::put_in_service).await.map(|_| Progress::Done),
         Step::Lift { epoch, boot_id, releases } => run.lift(*epoch, boot_id, releases).await,
+        Step::FindLeases { removed, .. } => leases::find(api, node, removed).await,
+        Step::Vacate { leases, .. } => leases::vacate(api, leases).await,
     }
 }
 
@@ -54,6 +56,7 @@ struct Run<'a, A> {
 
 impl<A: Api> Run<'_, A> {
     async fn mark(&self, epoch: Epoch, round: u32, mode: ReleaseMode) -> Result<Progress, String> {
+        self.stop_traffic().await?;
         let Some(tainted) = self.edit_node(|node| node.begin_round(epoch, round)).await? else {
             return Ok(Progress::NoNode);
         };
@@ -64,21 +67,15 @@ impl<A: Api> Run<'_, A> {
         // No toleration keeps a pod whose Node is deleted.
         let stays = |pod: &&PodView| pod.is_spared() && !(mode == ReleaseMode::DeleteNode && pod.could_move());
         let mut denied = BTreeMap::new();
-        for pass in 0..PASSES {
-            let (spared, rest): (Vec<_>, Vec<_>) = pods.iter().partition(stays);
-            let unmarked: Vec<_> =
-                rest.into_iter().filter(|pod| !pod.terminating && !denied.contains_key(&pod.id)).collect();
-            let serving: Vec<_> = spared.into_iter().filter(|pod| pod.ready).collect();
-            if unmarked.is_empty() && (serving.is_empty() || pass > 0) {
+        for _ in 0..PASSES {
+            let rest = pods.iter().filter(|pod| !stays(pod));
+            let unmarked: Vec<_> = rest.filter(|pod| !pod.terminating && !denied.contains_key(&pod.id)).collect();
+            if unmarked.is_empty() {
                 break;
             }
             self.api.confirm().await?;
             // Without grace this would be the removal. With the pod's own, a late mark is an ordinary deletion.
-            let marks = self.delete_pods(&unmarked, |pod| pod.grace_seconds.max(1));
-            // Takes the dead pods that stay behind out of their Services' endpoints. Kubernetes does so too, a minute
-            // later, so a failure must not hold up the release.
-            let reports = serving.iter().map(|pod| self.api.report_pod(pod, Report::NotReady));
-            denied.extend(join(marks, join_all(reports)).await.0?);
+            denied.extend(self.delete_pods(&unmarked, |pod| pod.grace_seconds.max(1)).await?);
             pods = self.pods().await?;
         }
         // A pod that a webhook protects must not hold up the others. It is left to a later round, as a late pod is.
@@ -96,6 +93,18 @@ impl<A: Api> Run<'_, A> {
             saved: (mode == ReleaseMode::DeleteNode).then(|| node.save()),
             boot_id: node.boot_id,
         }))
+    }
+
+    /// Takes the dead pods out of their Services' endpoints, ahead of the writes that a webhook may refuse or delay.
+    /// Kubernetes does so too, a minute later, so a pod for which this fails must not hold up the release.
+    async fn stop_traffic(&self) -> Result<(), String> {
+        let mut serving = self.pods().await?;
+        serving.retain(|pod| pod.ready);
+        if !serving.is_empty() {
+            self.api.confirm().await?;
+            join_all(serving.iter().map(|pod| self.api.report_pod(pod, Report::NotReady))).await;
+        }
+        Ok(())
     }
 
     async fn remove(&self, epoch: Epoch, release: &Release) -> Result<Progress, String> {

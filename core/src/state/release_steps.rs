@@ -7,7 +7,7 @@ use crate::{
     mutant::Mutant,
     names::{Epoch, Name},
     release::{
-        Release, SavedNode, Step,
+        Pod, Release, SavedNode, Step,
         evidence::{self, Evidence, Findings, NoEvidence},
     },
 };
@@ -35,6 +35,25 @@ impl Node {
             }
             _ => self.lift().or(Some(Step::Withdraw { epoch })),
         }
+    }
+
+    /// While the release of the current boot goes on. A forgotten node's name may be another machine's by now.
+    pub fn calls_for_vacating(&self, epoch: Epoch) -> bool {
+        let is_releasing = |step: Step| {
+            matches!(step, Step::Mark { .. } | Step::Remove { .. } | Step::Sweep { .. }) && step.epoch() == epoch
+        };
+        epoch == self.current.epoch && !self.current.is_forgotten() && self.release_step().is_some_and(is_releasing)
+    }
+
+    /// Those of the current boot's first release, and of a later round that is being removed.
+    pub fn removed_pods(&self) -> Vec<Pod> {
+        let stage = self.current.release_stage();
+        let late = match stage {
+            Some(ReleaseStage::Released { late_pods: LatePods::Removing(late), .. }) => Some(late),
+            _ => None,
+        };
+        let releases = stage.and_then(ReleaseStage::release).into_iter().chain(late);
+        releases.flat_map(|release| release.pods.clone()).collect()
     }
 
     fn known_boots(&self) -> impl Iterator<Item = &str> {
@@ -91,7 +110,10 @@ fn removal(epoch: Epoch, stage: &ReleaseStage) -> Option<Step> {
 impl State {
     /// Asked after a ReadIndex, between reading an object and writing it.
     pub fn calls_for(&self, name: &Name, step: &Step) -> bool {
-        let due = self.nodes.get(name).and_then(Node::release_step);
-        due.is_some_and(|due| due.is_same_as(step)) || Mutant::NoConfirmation.is_on()
+        let is_due = |node: &Node| match step {
+            Step::Vacate { epoch, .. } => node.calls_for_vacating(*epoch),
+            _ => node.release_step().is_some_and(|due| due.is_same_as(step)),
+        };
+        self.nodes.get(name).is_some_and(is_due) || Mutant::NoConfirmation.is_on()
     }
 }

@@ -11,6 +11,7 @@ mod guards;
 mod handover;
 mod instances;
 mod leading;
+mod leases;
 mod log;
 mod names;
 mod office;

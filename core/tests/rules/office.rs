@@ -13,7 +13,10 @@ use picket_core::{
     names::{CoordinatorId, Nonce},
     power::{Belonging, Power, PowerError, Reading, Switch},
     reach::Reach,
-    release::{Marked, Progress, Step},
+    release::{
+        Marked, Progress, Step,
+        leases::{Found, Held},
+    },
     state::Incarnation,
     terms::GrantorId,
     time::{Instant, WallTime},
@@ -39,6 +42,10 @@ pub struct Office {
     pub gets_ready: bool,
     /// The boot that a mark finds on the Node.
     pub shown_boot: Option<String>,
+    pub api_is_up: bool,
+    /// The Leases in a fenced node's name, and the names of those that were vacated.
+    pub leases: Vec<Held>,
+    pub vacated: Vec<String>,
     /// This grantor says that it has just heard whoever is asked about. No other witness answers.
     pub hearer: Option<Peer>,
     /// No grantor answers.
@@ -82,6 +89,9 @@ impl Office {
             devices_answer: true,
             gets_ready: true,
             shown_boot: None,
+            api_is_up: true,
+            leases: Vec::new(),
+            vacated: Vec::new(),
             hearer: None,
             cut_off: false,
             for_devices: None,
@@ -144,6 +154,16 @@ impl Office {
                 }
                 self.power = if switch == Switch::On { Power::On } else { Power::Off };
                 Reply::Switched(Ok(()))
+            }
+            Effect::Release { .. } if !self.api_is_up => Reply::Released(Err("connection refused".into())),
+            Effect::Release { step: Step::FindLeases { .. }, .. } => Reply::Released(Ok(Progress::Found(Found {
+                held: self.leases.clone(),
+                boot_id: self.shown_boot.clone(),
+            }))),
+            Effect::Release { node, step: ref step @ Step::Vacate { ref leases, .. } } => {
+                assert!(self.log.state.calls_for(&node, step));
+                self.vacated.extend(leases.iter().map(|lease| lease.name.clone()));
+                Reply::Released(Ok(Progress::Done))
             }
             Effect::Release { step: Step::Mark { .. }, .. } => {
                 let marked = Marked { pods: Vec::new(), boot_id: self.shown_boot.clone(), saved: None };

@@ -130,6 +130,8 @@ pub const ALL: &[Scenario] = &[
         about: "with no evidence, or contradicted evidence, a pod stays until an operator confirms; late pods too" },
     Scenario { name: "release-obstacles", run: kubernetes::obstacles::run, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE],
         about: "a leader with no route to the API, a webhook that never answers and a policy that protects one pod" },
+    Scenario { name: "release-leases", run: kubernetes::leases::run, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE],
+        about: "a dead node's Leases are vacated and no others, and a pod that cannot be deleted leaves its Service" },
     Scenario { name: "forced-detach", run: kubernetes::forced_detach::rules, suite: Ci, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE],
         about: "the policy refuses only the detach of a volume in use, and doctor fails with neither it nor the flag" },
     Scenario { name: "forced-detach-timeout", run: kubernetes::forced_detach::timeout, suite: All, weight: Medium, needs: &[PICKET, BMC, CONTROL_PLANE, KUBELETS],

@@ -16,6 +16,7 @@ use picket_core::{
     names::Name,
     release::{
         Pod, Progress, Step,
+        leases::Lease,
         procedure::{self, Api, ApiError, NodeView, PodView, Report},
     },
 };
@@ -113,9 +114,21 @@ impl Api for Replay<'_> {
             Answer::Pod(PodState::Gone) => Vec::new(),
             answer => {
                 let terminating = answer == Answer::Pod(PodState::Terminating);
-                vec![PodView { terminating, ..PodView::new(id, String::new()) }]
+                vec![PodView { terminating, ready: false, ..PodView::new(id, String::new()) }]
             }
         })
+    }
+
+    async fn pods_named(&self, _: &str) -> Result<Vec<Pod>, ApiError> {
+        outside()
+    }
+
+    async fn leases(&self) -> Result<Vec<Lease>, ApiError> {
+        outside()
+    }
+
+    async fn vacate(&self, _: &Lease) -> Result<(), ApiError> {
+        outside()
     }
 
     async fn attachments(&self, _: &Name) -> Result<Vec<String>, ApiError> {

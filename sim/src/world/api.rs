@@ -17,6 +17,7 @@ use picket_core::{
     names::Name,
     release::{
         Pod, Progress, Step,
+        leases::Lease,
         procedure::{self, Api, ApiError, NodeView, PodView, Report},
     },
 };
@@ -127,7 +128,7 @@ impl Client {
 fn view(pod: &kubernetes::Pod) -> PodView {
     let id = Pod { namespace: "default".into(), name: format!("workload-{}", pod.workload), uid: pod.uid.to_string() };
     let claims = vec![pod.workload.to_string()];
-    PodView { terminating: pod.terminating, claims, ..PodView::new(id, String::new()) }
+    PodView { terminating: pod.terminating, ready: pod.ready, claims, ..PodView::new(id, String::new()) }
 }
 
 impl Api for Client {
@@ -157,6 +158,20 @@ impl Api for Client {
     async fn pods(&self, _: &Name) -> Result<Vec<PodView>, ApiError> {
         self.request(false, |w, m| Ok(w.kubernetes.pods.iter().filter(|pod| pod.machine == m).map(view).collect()))
             .await
+    }
+
+    async fn pods_named(&self, name: &str) -> Result<Vec<Pod>, ApiError> {
+        let all = self.request(false, |w, _| Ok(w.kubernetes.pods.iter().map(view).collect::<Vec<_>>())).await?;
+        Ok(all.into_iter().map(|pod| pod.id).filter(|pod| pod.name == name).collect())
+    }
+
+    async fn leases(&self) -> Result<Vec<Lease>, ApiError> {
+        self.request(false, |w, _| Ok(w.leases())).await
+    }
+
+    async fn vacate(&self, lease: &Lease) -> Result<(), ApiError> {
+        let lease = lease.clone();
+        self.request(true, move |w, _| w.vacate_lease(&lease)).await
     }
 
     async fn attachments(&self, _: &Name) -> Result<Vec<String>, ApiError> {
@@ -225,7 +240,19 @@ impl Api for Client {
         self.request(true, delete).await
     }
 
-    async fn report_pod(&self, _: &PodView, _: Report) -> Result<(), ApiError> {
-        Err(ApiError::Failed("simulated pods have neither finalizers nor tolerations, so none needs a report".into()))
+    /// Simulated pods have no finalizers, so none is reported as Failed.
+    async fn report_pod(&self, pod: &PodView, _: Report) -> Result<(), ApiError> {
+        let uid = pod.id.uid.clone();
+        let report = move |w: &mut World, _| {
+            let pod = w.kubernetes.pods.iter_mut().find(|pod| pod.uid.to_string() == uid).ok_or(ApiError::Changed)?;
+            pod.ready = false;
+            let pod = *pod;
+            if w.now < pod.protected_until {
+                w.reached("a pod that cannot be deleted leaves its endpoints");
+            }
+            w.judge_deletion(pod, false);
+            Ok(())
+        };
+        self.request(true, report).await
     }
 }

@@ -14,7 +14,7 @@ use picket_core::{
     state::Description,
 };
 
-use super::{SECOND, World, coordinator::Caller, network::API, trace};
+use super::{SECOND, World, coordinator::Caller, elections::Elections, network::API, trace};
 
 /// Without a status for this long, a Node is NotReady.
 const NODE_GRACE: Duration = Duration::from_secs(4);
@@ -31,6 +31,7 @@ pub struct Kubernetes {
     /// The workloads whose volumes are still attached to a machine, and until when.
     pub detaching: Vec<(usize, usize, Duration)>,
     pub workloads: usize,
+    pub elections: Elections,
     /// The last resourceVersion, which also gives the UIDs.
     pub version: u64,
 }
@@ -42,6 +43,8 @@ pub struct Pod {
     pub machine: usize,
     pub bound: Duration,
     pub terminating: bool,
+    /// It is among its Service's endpoints.
+    pub ready: bool,
     /// Until then a webhook denies its deletion.
     pub protected_until: Duration,
 }
@@ -50,7 +53,8 @@ impl Kubernetes {
     pub fn new(machines: usize) -> Self {
         let (nodes, pods, detaching) = (vec![None; machines], Vec::new(), Vec::new());
         let shutting_down = vec![false; machines];
-        Self { down_until: Duration::ZERO, nodes, shutting_down, pods, detaching, workloads: 0, version: 0 }
+        let elections = Elections::default();
+        Self { down_until: Duration::ZERO, nodes, shutting_down, pods, detaching, workloads: 0, elections, version: 0 }
     }
 
     pub fn node(&self, m: usize) -> Option<&NodeView> {
@@ -101,6 +105,7 @@ impl World {
         if self.api_is_up() {
             (0..self.machines.len()).for_each(|m| self.watch_node(m));
             self.schedule_pods();
+            self.hold_elections();
         }
         (0..self.seats.len()).for_each(|c| self.show_nodes(c));
         self.after(SECOND, Self::run_controllers);
@@ -145,6 +150,7 @@ impl World {
             machine,
             bound: self.now,
             terminating: false,
+            ready: false,
             protected_until: Duration::ZERO,
         });
         trace!(self, "pod {uid} of workload {workload} is bound to n{machine}");
@@ -263,7 +269,11 @@ impl World {
         let (id, first) = (boot.id, boot.reported.is_none());
         let ready = now >= *boot.reported.get_or_insert(now) + boot.network_plugin && !boot.shutting_down;
         self.kubernetes.shutting_down[m] = self.boot(m).shutting_down;
+        let writers = self.boot(m).writers.clone();
         let api = &mut self.kubernetes;
+        for pod in api.pods.iter_mut().filter(|pod| pod.machine == m) {
+            pod.ready = writers.contains(&(pod.uid, pod.workload));
+        }
         let register = || (NodeView { uid: format!("node-{}", api.version), ..NodeView::default() }, now);
         let (node, status) = api.nodes[m].get_or_insert_with(register);
         *status = now;

@@ -6,6 +6,7 @@ mod api;
 mod bad_day;
 mod coordinator;
 mod deceit;
+mod elections;
 mod faults;
 mod forecast;
 mod handicaps;

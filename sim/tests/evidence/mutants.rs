@@ -79,6 +79,16 @@ fn late_pods_with_no_evidence() {
 }
 
 #[test]
+fn a_lease_that_a_later_boot_may_hold() {
+    assert_simulation_catches(Mutant::LeaseOnProofAlone, Promise::OneWriter);
+}
+
+#[test]
+fn a_lease_that_the_next_pod_of_that_name_may_hold() {
+    assert_simulation_catches(Mutant::LeaseOfNamesake, Promise::OneWriter);
+}
+
+#[test]
 fn a_proof_of_a_node_that_is_heard() {
     assert_simulation_catches(Mutant::Deaf, Promise::OneWriter);
 }

@@ -59,6 +59,9 @@ const RARE: &[(&str, &[&str])] = &[
             "a coordinator is removed",
             "a leader hands over",
             "a webhook denies a deletion",
+            "a pod that cannot be deleted leaves its endpoints",
+            "a host's Lease is vacated",
+            "a pod's Lease is vacated",
         ],
     ),
 ];

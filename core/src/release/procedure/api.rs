@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::{names::Name, release::Pod};
+use crate::{
+    names::Name,
+    release::{Pod, leases::Lease},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApiError {
@@ -27,6 +30,10 @@ pub trait Api {
     async fn node(&self, name: &Name) -> Result<Option<NodeView>, ApiError>;
     /// The pods that are bound to this node.
     async fn pods(&self, node: &Name) -> Result<Vec<PodView>, ApiError>;
+    /// The pods of this name, in any namespace, that are bound to any node.
+    async fn pods_named(&self, name: &str) -> Result<Vec<Pod>, ApiError>;
+    /// In every namespace, but for the Nodes' own heartbeats.
+    async fn leases(&self) -> Result<Vec<Lease>, ApiError>;
     /// The PersistentVolumes that have a VolumeAttachment to this node.
     async fn attachments(&self, node: &Name) -> Result<Vec<String>, ApiError>;
     /// The PersistentVolume that a claim is bound to.
@@ -40,6 +47,8 @@ pub trait Api {
     async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), ApiError>;
     /// Writes the pod's status, if it still has the version that was read.
     async fn report_pod(&self, pod: &PodView, report: Report) -> Result<(), ApiError>;
+    /// Empties its holder, if it still has the version that was read.
+    async fn vacate(&self, lease: &Lease) -> Result<(), ApiError>;
 }
 
 /// What a dead kubelet cannot say of its pod.

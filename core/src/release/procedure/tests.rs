@@ -1,17 +1,25 @@
 //! The races that a real API server cannot be made to show on demand. The lab's `release-rules` has the rest.
 
+mod elections;
+
 use std::cell::{Cell, RefCell};
 
 use futures_util::FutureExt;
 
 use super::*;
-use crate::release::evidence::{self, Confirmation, Evidence, Findings, Record};
+use crate::release::{
+    evidence::{self, Confirmation, Evidence, Findings, Record},
+    leases::Lease,
+};
 
 #[derive(Default)]
 struct World {
     node: Option<NodeView>,
     pods: Vec<PodView>,
     attachments: Vec<String>,
+    leases: Vec<Lease>,
+    /// The pods of other nodes.
+    elsewhere: Vec<Pod>,
 }
 
 type Meddle = Box<dyn FnMut(&mut World)>;
@@ -89,6 +97,21 @@ impl Api for Fake {
 
     async fn pods(&self, _: &Name) -> Result<Vec<PodView>, ApiError> {
         self.read(|world| world.pods.clone())
+    }
+
+    async fn pods_named(&self, name: &str) -> Result<Vec<Pod>, ApiError> {
+        self.read(|world| {
+            let all = world.pods.iter().map(|pod| &pod.id).chain(&world.elsewhere);
+            all.filter(|pod| pod.name == name).cloned().collect()
+        })
+    }
+
+    async fn leases(&self) -> Result<Vec<Lease>, ApiError> {
+        self.read(|world| world.leases.clone())
+    }
+
+    async fn vacate(&self, lease: &Lease) -> Result<(), ApiError> {
+        self.write(|world| world.leases.iter_mut().find(|there| *there == lease).map(|there| there.holder.clear()))
     }
 
     async fn attachments(&self, _: &Name) -> Result<Vec<String>, ApiError> {
@@ -171,7 +194,7 @@ fn a_deposed_leader_writes_nothing_in_any_step() {
     fake.world.borrow_mut().pods.extend([pod("a"), pod("b")]);
     fake.boot("old");
     fake.deposed = true;
-    for step in [MARK, remove(&release), SWEEP, lift(&[])] {
+    for step in [MARK, remove(&release), SWEEP, lift(&[]), Step::Vacate { epoch: Epoch(1), leases: Vec::new() }] {
         assert_eq!(fake.run(&step), Err("deposed".into()), "{step:?}");
     }
 }
@@ -190,10 +213,10 @@ fn pods_that_keep_coming_do_not_stall_the_mark_and_only_marked_ones_are_removed(
     let bind = |world: &mut World| world.pods.push(pod(&format!("late-{}", world.pods.len())));
     fake.meddle.replace(Some(Box::new(bind)));
     let release = fake.mark(ReleaseMode::Taint);
-    assert_eq!(names(&release.pods), ["a", "late-1", "late-2", "late-3"]);
+    assert_eq!(names(&release.pods), ["a", "late-1", "late-2", "late-3", "late-4"]);
     fake.meddle.take();
     assert_eq!(fake.run(&remove(&release)), Ok(Progress::Done));
-    assert_eq!(fake.world.borrow().pods, [pod("late-4")]);
+    assert_eq!(fake.world.borrow().pods, [pod("late-5")]);
 }
 
 #[test]
@@ -449,7 +472,7 @@ fn a_pod_that_a_webhook_protects_holds_up_no_other_and_gets_a_round_of_its_own()
     let release = fake.mark(ReleaseMode::Taint);
     assert_eq!(names(&release.pods), ["free"]);
     assert_eq!(fake.run(&remove(&release)), Ok(Progress::Done));
-    assert_eq!(fake.world.borrow().pods, [pod("kept")]);
+    assert_eq!(fake.world.borrow().pods, [PodView { ready: false, ..pod("kept") }]);
     assert!(fake.the_node().is_out_of_service(), "the other's volume is freed");
 
     let why = fake.run(&Step::Mark { epoch: Epoch(1), round: 1, mode: ReleaseMode::Taint }).unwrap_err();

@@ -5,6 +5,7 @@ pub mod failover;
 pub mod fast_reboot;
 pub mod forced_detach;
 mod holds;
+pub mod leases;
 pub mod obstacles;
 pub mod release;
 pub mod remediation;

@@ -1,0 +1,115 @@
+//! The leader-election Leases that a fenced node held. Whoever waits for one to expire can be told at once.
+//!
+//! To take a Lease from a holder that lives makes two leaders, and a later boot has the same host name as the fenced
+//! one. So a Lease is read first, its holder is shown to be dead *after* that, and it is vacated only in the version
+//! that was read. Any holder that has started since has changed that version.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use futures_util::future::{join, join_all};
+
+use super::{
+    Pod, Progress,
+    procedure::{Api, ApiError},
+};
+use crate::{mutant::Mutant, names::Name};
+
+/// A Lease that lasts for longer is somebody's lock, which may be meant to outlast a reboot.
+const LONGEST: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lease {
+    pub namespace: String,
+    pub name: String,
+    pub version: String,
+    /// Empty if nobody holds it.
+    pub holder: String,
+    /// `None` if it never expires.
+    pub duration: Option<Duration>,
+    /// It belongs to another object, whose controller gives it a meaning of its own.
+    pub owned: bool,
+}
+
+/// A Lease whose holder can have run only on the fenced node's machine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Held {
+    pub lease: Lease,
+    pub by: Holder,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    /// A process with the host's name. No boot gate need hold it back.
+    Host,
+    /// One of these, which have the same name.
+    Pods(BTreeSet<Pod>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Found {
+    pub held: Vec<Held>,
+    /// From the Node, as it was read after the Leases.
+    pub boot_id: Option<String>,
+}
+
+impl Lease {
+    /// Kubernetes' libraries make a holder's identity of its host name, alone or before `_` and something unique. No
+    /// name of a node or a pod has that character.
+    fn host_name(&self) -> Option<String> {
+        let is_election = !self.owned && self.duration.is_some_and(|duration| duration <= LONGEST);
+        self.holder.split('_').next().filter(|_| is_election).map(str::to_ascii_lowercase)
+    }
+}
+
+impl Held {
+    /// `removed` are the pods of committed releases. `is_off` is evidence, from after the Lease was read, that the
+    /// machine runs nothing.
+    pub fn is_dead(&self, removed: &[Pod], is_off: bool) -> bool {
+        let is_removed = matches!(&self.by, Holder::Pods(pods) if pods.iter().all(|pod| removed.contains(pod)));
+        is_off || is_removed || Mutant::LeaseOnProofAlone.is_on()
+    }
+}
+
+/// It only reads.
+pub(super) async fn find(api: &impl Api, node: &Name, removed: &[Pod]) -> Result<Progress, String> {
+    let failed = |why| format!("cannot tell which Leases it held: {why}");
+    let (leases, bound) = join(api.leases(), api.pods(node)).await;
+    let (leases, bound) = (leases.map_err(failed)?, bound.map_err(failed)?);
+    let own: BTreeSet<&Pod> = bound.iter().map(|pod| &pod.id).chain(removed).collect();
+
+    let mut held = Vec::new();
+    for lease in leases {
+        let Some(name) = lease.host_name() else { continue };
+        let pods: BTreeSet<Pod> = own.iter().copied().filter(|pod| pod.name == name).cloned().collect();
+        if name == node.as_str() {
+            held.push((name, Held { lease, by: Holder::Host }));
+        } else if !pods.is_empty() {
+            held.push((name, Held { lease, by: Holder::Pods(pods) }));
+        }
+    }
+    if held.is_empty() {
+        return Ok(Progress::Found(Found::default()));
+    }
+
+    // A StatefulSet's next pod has the name of its last, and so may a pod in another namespace.
+    let names: BTreeSet<&String> = held.iter().map(|(name, _)| name).collect();
+    let (namesakes, shown) = join(join_all(names.iter().map(|name| api.pods_named(name))), api.node(node)).await;
+    let namesakes: Vec<Vec<Pod>> = namesakes.into_iter().collect::<Result<_, _>>().map_err(failed)?;
+    let Some(shown) = shown.map_err(failed)? else { return Ok(Progress::Found(Found::default())) };
+    for stranger in namesakes.iter().flatten().filter(|pod| !own.contains(pod)) {
+        held.retain(|(name, _)| *name != stranger.name || Mutant::LeaseOfNamesake.is_on());
+    }
+    Ok(Progress::Found(Found { held: held.into_iter().map(|(_, held)| held).collect(), boot_id: shown.boot_id }))
+}
+
+pub(super) async fn vacate(api: &impl Api, leases: &[Lease]) -> Result<Progress, String> {
+    api.confirm().await?;
+    let outcomes = join_all(leases.iter().map(|lease| api.vacate(lease))).await;
+    for (Lease { namespace, name, .. }, outcome) in leases.iter().zip(outcomes) {
+        match outcome {
+            Ok(()) | Err(ApiError::Changed) => {}
+            Err(why) => return Err(format!("cannot vacate the Lease {namespace}/{name}: {why}")),
+        }
+    }
+    Ok(Progress::Done)
+}
