@@ -114,6 +114,8 @@ pub struct Report {
     pub wants_revocations: bool,
     /// Tells one passed self-test of its watchdog from another.
     pub passed_test: Option<u64>,
+    /// How often the host's kubelet looks at its status, if the agent can tell. It decides nothing.
+    pub kubelet_period: Option<Duration>,
     /// The latest that the agent speaks.
     pub format: Format,
 }

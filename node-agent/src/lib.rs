@@ -11,6 +11,7 @@ mod checks;
 mod files;
 mod gate;
 mod join;
+mod kubelet;
 mod leave;
 mod links;
 mod machine;

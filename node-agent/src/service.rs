@@ -25,6 +25,7 @@ use crate::{
     arming::Obstacles,
     certificates, checks,
     gate::{Latch, NextBoot},
+    kubelet,
     links::Links,
     machine::{self, Machine},
     memory::{Owner, Store},
@@ -108,6 +109,7 @@ pub async fn run(args: Args) -> Result<()> {
     tokio::spawn(roster.clone().remember());
     tokio::spawn(certificates::run(node.clone(), credentials.clone(), roster.clone()));
     tokio::spawn(upkeep::gate(node.clone(), next_boot));
+    tokio::spawn(kubelet::follow(node.clone()));
 
     let witnessing = start_witness(&args, &roster, &credentials, &node);
     let sources = metrics::Sources { node: node.clone(), links: links.clone(), keeper, checks: results, credentials };

@@ -72,6 +72,7 @@ impl From<Heartbeat> for v1::Heartbeat {
                 facts: report.facts.as_ref().map(Document::to_bytes),
                 wants_revocations: report.wants_revocations,
                 passed_test: report.passed_test,
+                kubelet_period: report.kubelet_period.map(nanos),
                 format: report.format.0,
             }),
         }
@@ -98,6 +99,7 @@ impl TryFrom<v1::Heartbeat> for Heartbeat {
                 facts: read("facts", report.facts)?,
                 wants_revocations: report.wants_revocations,
                 passed_test: report.passed_test,
+                kubelet_period: report.kubelet_period.map(Duration::from_nanos),
                 format: format(report.format),
             })
         };
@@ -302,6 +304,7 @@ mod tests {
                 facts: Some(Box::default()),
                 wants_revocations: true,
                 passed_test: Some(13),
+                kubelet_period: Some(Duration::from_secs(15)),
                 format: Format(14),
             }),
         };

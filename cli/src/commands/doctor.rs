@@ -50,7 +50,7 @@ pub async fn run(args: Args, ui: &Ui) -> Result<()> {
         true => "Nothing would stop a fence.".into(),
         false => ui::table(&["SEVERITY", "SUBJECT", "CODE", "FINDING"], rows),
     };
-    ui.show(&diagnosis, || timings(&diagnosis) + &forecasts(&diagnosis.forecasts) + &findings)?;
+    ui.show(&diagnosis, || timings(&diagnosis) + &forecasts(&diagnosis.forecasts) + &advice(&diagnosis) + &findings)?;
     let problems = diagnosis.findings.iter().filter(|finding| finding.severity == Severity::Problem).count();
     ensure!(problems == 0, "problems that would stop a fence: {problems}");
     Ok(())
@@ -101,11 +101,22 @@ fn forecasts(forecasts: &[Forecast]) -> String {
     }
     let rows = groups.into_iter().map(|((_, loss, [alone, with_devices], note), mut names)| {
         names.sort_unstable();
-        let more =
-            if names.len() > NAMES_SHOWN { format!(" and {} more", names.len() - NAMES_SHOWN) } else { String::new() };
-        [format!("{loss}{}{more}", names[..names.len().min(NAMES_SHOWN)].join(", ")), alone, with_devices, note.into()]
+        [loss + &some_of(&names), alone, with_devices, note.into()]
     });
     ui::table(&["IF-IT-DIED", "DEVICES-ANSWER", "DEVICES-DIE-TOO", "NOTES"], rows) + "\n\n"
+}
+
+fn some_of(names: &[&str]) -> String {
+    let (shown, more) = names.split_at(names.len().min(NAMES_SHOWN));
+    shown.join(", ") + &if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) }
+}
+
+fn advice(diagnosis: &Diagnosis) -> String {
+    let paragraphs = diagnosis.advice.iter().map(|advice| {
+        let names: Vec<_> = advice.nodes.iter().map(Name::as_str).collect();
+        format!("{}\n  {}\n\n", some_of(&names), advice.message)
+    });
+    paragraphs.collect()
 }
 
 fn outcome(outcome: &Outcome) -> String {

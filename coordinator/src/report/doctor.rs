@@ -1,5 +1,6 @@
 //! `picket doctor`: what would stop a fence today.
 
+mod advice;
 mod outlook;
 
 use std::{
@@ -41,6 +42,8 @@ pub struct Diagnosis {
     /// Empty without a quorum.
     #[serde(default)]
     pub forecasts: Vec<Forecast>,
+    #[serde(default)]
+    pub advice: Vec<advice::Advice>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -143,6 +146,7 @@ diagnosis.warn("notStrict", Some(name), why);
             }
         }
     });
+    diagnosis.advice.extend(engine.read(|me, _| advice::slow_kubelets(me)));
     diagnosis.findings.sort_by_key(|remark| remark.severity);
     Ok(Diagnosis { forecasts, ..diagnosis })
 }

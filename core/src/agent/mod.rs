@@ -63,6 +63,7 @@ pub struct Agent {
     admitted_at: Instant,
     standing: Standing,
     failing: Option<(String, Instant)>,
+    kubelet_period: Option<Duration>,
     /// Since when it has waited, unarmed and under this admission, for its stop to be recorded.
     stopping: Option<Instant>,
     /// The stop in the assignment was there before this one began. The leader may have taken it back already.
@@ -88,6 +89,7 @@ impl Agent {
             admitted_at: now,
             standing: Standing { obeyed: None, running: memory.watchdog_may_run },
             failing: None,
+            kubelet_period: None,
             stopping: None,
             earlier_stop: false,
             news: false,
@@ -156,6 +158,10 @@ impl Agent {
 
     pub fn set_passed_test(&mut self, test: Option<u64>) {
         self.setup.passed_test = test;
+    }
+
+    pub fn set_kubelet_period(&mut self, period: Option<Duration>) {
+        self.kubelet_period = period;
     }
 
     /// `failing` names the local checks that failed in the last round.
@@ -294,6 +300,7 @@ impl Agent {
             facts: changed.then(|| Box::new(self.setup.facts.clone())),
             wants_revocations: self.wants_revocations(),
             passed_test: self.setup.passed_test,
+            kubelet_period: self.kubelet_period,
             format: Format::LATEST,
         }
     }

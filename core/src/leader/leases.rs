@@ -23,7 +23,9 @@ pub(super) struct Leases {
 
 #[derive(Clone, Debug)]
 enum Search {
-    Running,
+    Running {
+        since: Instant,
+    },
     /// Those that are not yet known to be dead, and when they had been read.
     Ended(Found, Instant),
 }
@@ -45,11 +47,11 @@ impl Leases {
 
 impl Leader {
     /// Due as `step` begins. Once the out-of-service taint has stood, the Leases have expired.
-    pub(super) fn find_leases(&mut self, name: &Name, node: &Node, step: &Step) {
+    pub(super) fn find_leases(&mut self, view: View, name: &Name, node: &Node, step: &Step) {
         let epoch = node.current.epoch;
         let is_late = matches!(step, Step::Sweep { stood: true, .. });
         if node.calls_for_vacating(epoch) && !is_late && !self.leases.searches.contains_key(&epoch) {
-            self.leases.searches.insert(epoch, (name.clone(), Search::Running));
+            self.leases.searches.insert(epoch, (name.clone(), Search::Running { since: view.now }));
             let step = Step::FindLeases { epoch, removed: node.removed_pods() };
             self.emit(Pending::Leases(epoch), Effect::Release { node: name.clone(), step });
         }
@@ -59,7 +61,7 @@ impl Leader {
     pub(super) fn vacate_leases(&mut self, view: View, name: &Name, node: &Node) -> bool {
         let epoch = node.current.epoch;
         let (boot_id, read) = match self.leases.searches.get(&epoch) {
-            Some((_, Search::Running)) => return true,
+            Some((_, Search::Running { since })) => return view.now.since(*since) < view.timing.silence,
             Some((_, Search::Ended(found, read))) if !found.held.is_empty() && node.calls_for_vacating(epoch) => {
                 (found.boot_id.clone(), *read)
             }
@@ -79,15 +81,11 @@ impl Leader {
         some_are_left && view.now.since(read) < view.timing.silence && self.read_power_after(view, name, node, read)
     }
 
-    /// The evidence of a release, but for the boot gate and the Node's boot id, which speak of the kubelet alone.
+    /// Of a release's evidence only the power counts. The boot gate and the Node's boot id speak of the kubelet alone,
+    /// and an operator is free to switch the machine on as soon as its pods are seen to go.
     fn was_off_after(&self, view: View, name: &Name, node: &Node, boot_id: Option<String>, read: Instant) -> bool {
         let findings = Findings { marked_after: None, ..self.findings(view, name, node, boot_id, read) };
-        node.evidence(&findings, view.timing).is_ok_and(|evidence| match evidence.grounds() {
-            Grounds::PowerOff(_) => true,
-            // Whoever confirmed is free to switch the machine on once its pods are removed.
-            Grounds::Operator(_) => node.current.release_stage().is_some_and(|stage| stage.released_at().is_none()),
-            Grounds::BootGate(_) | Grounds::BootId(_) => false,
-        })
+        node.evidence(&findings, view.timing).is_ok_and(|evidence| matches!(evidence.grounds(), Grounds::PowerOff(_)))
     }
 
     /// Says whether a reading is awaited.

@@ -168,7 +168,7 @@ impl Leader {
         run.step = step.clone();
         run.in_flight = true;
         self.releases.in_flight += 1;
-        self.find_leases(name, node, &step);
+        self.find_leases(view, name, node, &step);
         self.emit(Pending::Release(name.clone()), Effect::Release { node: name.clone(), step });
     }
 

@@ -91,15 +91,29 @@ pub(super) async fn find(api: &impl Api, node: &Name, removed: &[Pod]) -> Result
         return Ok(Progress::Found(Found::default()));
     }
 
-    // A StatefulSet's next pod has the name of its last, and so may a pod in another namespace.
     let names: BTreeSet<&String> = held.iter().map(|(name, _)| name).collect();
-    let (namesakes, shown) = join(join_all(names.iter().map(|name| api.pods_named(name))), api.node(node)).await;
-    let namesakes: Vec<Vec<Pod>> = namesakes.into_iter().collect::<Result<_, _>>().map_err(failed)?;
+    let answers = join_all(names.iter().map(|name| is_shared(api, name, node, &own)));
+    let (answers, shown) = join(answers, api.node(node)).await;
     let Some(shown) = shown.map_err(failed)? else { return Ok(Progress::Found(Found::default())) };
-    for stranger in namesakes.iter().flatten().filter(|pod| !own.contains(pod)) {
-        held.retain(|(name, _)| *name != stranger.name || Mutant::LeaseOfNamesake.is_on());
+    let mut unshared = BTreeSet::new();
+    for (name, is_shared) in names.into_iter().zip(answers) {
+        if !is_shared.map_err(failed)? || Mutant::LeaseOfNamesake.is_on() {
+            unshared.insert(name);
+        }
     }
-    Ok(Progress::Found(Found { held: held.into_iter().map(|(_, held)| held).collect(), boot_id: shown.boot_id }))
+    let held = held.iter().filter(|(name, _)| unshared.contains(name)).map(|(_, held)| held.clone()).collect();
+    Ok(Progress::Found(Found { held, boot_id: shown.boot_id }))
+}
+
+/// Whether something that may live has this name too: a StatefulSet's next pod, a pod in another namespace, or another
+/// Node, as `worker-1` may be both a pod and a host.
+async fn is_shared(api: &impl Api, name: &str, node: &Name, own: &BTreeSet<&Pod>) -> Result<bool, ApiError> {
+    let is_another_node = match name.parse::<Name>() {
+        Ok(name) => name != *node && api.node(&name).await?.is_some(),
+        // There is no asking, so it may be.
+        Err(_) => true,
+    };
+    Ok(is_another_node || api.pods_named(name).await?.iter().any(|pod| !own.contains(pod)))
 }
 
 pub(super) async fn vacate(api: &impl Api, leases: &[Lease]) -> Result<Progress, String> {

@@ -9,7 +9,6 @@ use picket_core::{
         evidence::Findings,
         leases::{Held, Holder, Lease},
     },
-    rules::Change,
     state::Phase,
 };
 
@@ -82,16 +81,11 @@ fn the_boot_gate_frees_a_removed_pods_lease_and_not_the_hosts() {
 }
 
 #[test]
-fn an_operators_word_holds_only_until_the_pods_are_removed() {
-    for (is_released, vacated) in [(false, &["host", "pod"][..]), (true, &["pod"])] {
-        let mut log = Log::with("", &["a"]);
-        log.confirm("a");
-        log.release("a").unwrap();
-        if is_released {
-            log.change("a", Change::Released).unwrap();
-        }
-        let mut office = office(log, Power::On);
-        office.lead(5000, &[]);
-        assert_eq!(office.vacated, vacated);
-    }
+fn so_does_an_operators_word() {
+    let mut log = Log::with("", &["a"]);
+    log.confirm("a");
+    log.release("a").unwrap();
+    let mut office = office(log, Power::On);
+    office.lead(5000, &[]);
+    assert_eq!(office.vacated, ["pod"]);
 }

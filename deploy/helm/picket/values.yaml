@@ -21,6 +21,10 @@ specResource:
 # pods, with no boot gate.
 hostServices: auto
 
+# Whether each kubelet, from its next start, looks at its status every second instead of every ten. A pod that fails over
+# then mounts its volume up to 9 s sooner. It needs the host's systemd.
+fastKubelet: false
+
 kubernetes:
   # Each is HOST or HOST:PORT. If empty, the endpoints of the Service `kubernetes`.
   apiServers: []

@@ -79,7 +79,10 @@ pub const TABLES: &[(&str, &[Row])] = &[
     ]),
     ("from a power cut to the replacement's first write", &[
         Row("Picket", "failover", "wrote", Seconds, Free),
-        Row("Picket, with `nodeStatusUpdateFrequency: 1s`", "failover-tuned", "wrote", Seconds, Free),
+        Row("the same, less the kubelet's wait from the pod's binding", "failover", "beyond the kubelet", Seconds, Median(1.5)),
+        Row("Picket, with `fastKubelet`", "failover-tuned", "wrote", Seconds, Median(2.0)),
+        Row("the same, until the old pod is out of its Service", "failover-tuned", "unserved", Seconds, Median(1.3)),
+        Row("the same, to the first write, when the host led the control plane", "failover-leader", "wrote", Seconds, Median(5.0)),
         Row("the out-of-service taint, added at once with no proof", "failover-taint", "wrote", Seconds, Free),
         Row("Kubernetes alone: replacements that wrote within 7 minutes", "failover-alone", "replaced", Count, Free),
         Row("Kubernetes alone: until the Node is not Ready", "failover-alone", "not ready", Seconds, Free),

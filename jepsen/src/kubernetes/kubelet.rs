@@ -66,8 +66,10 @@ cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "/var/cni" }}
         );
         let node_ip = format!("--node-ip={}", host.ip());
         let kubelet = [KUBELET, "--config=/var/kubelet.json", "--kubeconfig", &kubeconfig, "-v=2", &node_ip];
+        let kubelet = [&kubelet.map(String::from)[..], &self.plan.kubelet_args].concat();
         if host.has_systemd() {
-            host.enable_unit(KUBELET, &format!("{gate}\nexec {}", quote(&kubelet.map(String::from))))?;
+            // The variable is that of kubeadm's unit.
+            host.enable_unit(KUBELET, &format!("{gate}\nexec {} $KUBELET_EXTRA_ARGS", quote(&kubelet)))?;
         } else {
             host.install(Service::new(KUBELET, kubelet).after(["sh", "-c", &gate]).restart_after(secs(1)))?;
         }

@@ -64,6 +64,7 @@ pub struct KubernetesPlan {
     pub gate: Option<Vec<String>>,
     pub api_server_args: Vec<String>,
     pub controller_manager_args: Vec<String>,
+    pub kubelet_args: Vec<String>,
 }
 
 impl KubernetesPlan {
@@ -79,6 +80,7 @@ impl KubernetesPlan {
             gate: None,
             api_server_args: Vec::new(),
             controller_manager_args: Vec::new(),
+            kubelet_args: Vec::new(),
         }
     }
 

@@ -151,8 +151,10 @@ impl Api for Client {
         self.leave(call).await
     }
 
-    async fn node(&self, _: &Name) -> Result<Option<NodeView>, ApiError> {
-        self.request(false, |w, m| Ok(w.kubernetes.node(m).cloned())).await
+    /// The only other name that is asked for is a pod's, and no simulated Node has one.
+    async fn node(&self, name: &Name) -> Result<Option<NodeView>, ApiError> {
+        let is_own = *name == self.node;
+        self.request(false, move |w, m| Ok(w.kubernetes.node(m).filter(|_| is_own).cloned())).await
     }
 
     async fn pods(&self, _: &Name) -> Result<Vec<PodView>, ApiError> {

@@ -21,6 +21,7 @@ const PROGRAM: &str = "/usr/bin/picket-agent";
 const BUNDLE: &str = "/var/lib/picket-agent/bundle";
 const BUNDLE_LINK: &str = "/etc/picket/agent";
 const HOLD_KUBELET: &str = "/usr/libexec/picket-hold-kubelet";
+const TUNE_KUBELET: &str = "/usr/libexec/picket-tune-kubelet";
 
 macro_rules! deployed {
     ($path:literal) => {
@@ -35,6 +36,9 @@ pub struct Args {
     /// Whether to use the host's systemd
     #[arg(long, env = "PICKET_HOST_SERVICES", default_value = "auto", value_name = "WHEN")]
     host_services: Services,
+    /// Have the kubelet look at its status every second, from its next start
+    #[arg(long, env = "PICKET_FAST_KUBELET")]
+    fast_kubelet: bool,
     /// The agent's own flags
     #[arg(last = true)]
     flags: Vec<String>,
@@ -68,12 +72,14 @@ fn parts<'a>(args: &Args, program: &'a [u8], kubelets: &[String]) -> Parts<'a> {
     let command = exec_start(&format!("{PREFIX}/bin/picket-agent"), &args.flags());
     let mut files = vec![
         (relocated(HOLD_KUBELET), deployed!("systemd/picket-hold-kubelet")),
+        (relocated(TUNE_KUBELET), deployed!("systemd/picket-tune-kubelet")),
         (AGENT.drop_in(), format!("[Unit]\nRequiresMountsFor={PREFIX}\n\n[Service]\n{command}")),
         (format!("{UNITS}/picket-agent.service"), deployed!("systemd/picket-agent.service")),
         (format!("{UNITS}/picket-agent-shutdown.service"), deployed!("systemd/picket-agent-shutdown.service")),
         (format!("{UNITS}/picket-gate.service"), deployed!("systemd/picket-gate.service")),
     ];
-    let gate = |unit| (format!("{UNITS}/{unit}.d/picket-gate.conf"), deployed!("systemd/picket-gate.conf"));
+    let fast = if args.fast_kubelet { "Environment=PICKET_FAST_KUBELET=true\n" } else { "" };
+    let gate = |unit| (format!("{UNITS}/{unit}.d/picket-gate.conf"), deployed!("systemd/picket-gate.conf") + fast);
     files.extend(kubelets.iter().map(gate));
     let package = deployed!("packages/picket-agent.sh");
     let stop = format!("{package}\nbefore_removal\nrm -f {BUNDLE_LINK} /var/lib/picket-agent/gate-timeout.json");

@@ -20,6 +20,7 @@ struct World {
     leases: Vec<Lease>,
     /// The pods of other nodes.
     elsewhere: Vec<Pod>,
+    other_nodes: Vec<&'static str>,
 }
 
 type Meddle = Box<dyn FnMut(&mut World)>;
@@ -91,8 +92,11 @@ impl Api for Fake {
         if self.deposed { Err("deposed".into()) } else { Ok(()) }
     }
 
-    async fn node(&self, _: &Name) -> Result<Option<NodeView>, ApiError> {
-        self.read(|world| world.node.clone())
+    async fn node(&self, name: &Name) -> Result<Option<NodeView>, ApiError> {
+        self.read(|world| match name.as_str() {
+            "n" => world.node.clone(),
+            other => world.other_nodes.contains(&other).then(NodeView::default),
+        })
     }
 
     async fn pods(&self, _: &Name) -> Result<Vec<PodView>, ApiError> {

@@ -52,6 +52,9 @@ spec:
             - chart
             - install-agent
             - --host-services={{ include "picket.agentServices" . }}
+            {{- if .Values.fastKubelet }}
+            - --fast-kubelet
+            {{- end }}
             - --
             {{- include "picket.agentFlags" . | nindent 12 }}
           env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]

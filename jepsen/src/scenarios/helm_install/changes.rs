@@ -28,10 +28,25 @@ fn play(lab: &Lab) -> Result<()> {
 
     // A busy machine must not get a healthy host reset.
     let install = commands::<2>("Install")?[0].trim();
-    desk.follow(&format!("{install} --set spec.timing.silence=15s,spec.timing.watchdog=10s"))?;
+    desk.follow(&format!("{install} --set spec.timing.silence=15s,spec.timing.watchdog=10s,fastKubelet=true"))?;
     desk.follow("kubectl label node a b old node-restriction.kubernetes.io/picket=")?;
     desk.wait_for_armed("", &[a, b, old], true)?;
     wait_for_voters(["a", "b", "old"])?;
+
+    let wait_for_slow_kubelets = |names: Value| {
+        wait_until(&format!("doctor to advise on the kubelets of {names}"), || {
+            let diagnosis: Value = serde_json::from_str(&desk.sh("kubectl picket doctor -o json || true")?)?;
+            Ok(diagnosis["advice"][0]["nodes"] == names)
+        })
+    };
+    wait_for_slow_kubelets(json!(["a", "b", "old"]))?;
+    a.sh("printf '[Service]\\nEnvironment=KUBELET_EXTRA_ARGS=--max-pods=77\\n' >/etc/systemd/system/kubelet.service.d/own.conf
+        systemctl daemon-reload && systemctl restart kubelet && systemctl restart kubelet")?;
+    wait_for("the kubelet to have the flag once, and its own too", || {
+        a.sh("cat /proc/$(systemctl show --value -p MainPID kubelet)/cmdline | tr '\\0' ' ' |
+            grep -E -e '--node-ip=[^ ]* --node-status-update-frequency=1s --max-pods=77 $'")
+            .map(Some)
+    })?;
 
     let key = || desk.sh("kubectl -n kube-system get secret picket-ca -o 'jsonpath={.data.ca-key\\.pem}'");
     let first_key = key()?;
@@ -59,6 +74,8 @@ fn play(lab: &Lab) -> Result<()> {
             desk.sh("kubectl -n kube-system get configmap picket-cluster -o 'jsonpath={.data.cluster\\.json}'")?;
         Ok(listed.contains("\"new\"") && !listed.contains("\"old\""))
     })?;
+
+    wait_for_slow_kubelets(json!(["b", "new"]))?;
 
     desk.follow(commands::<1>("Uninstall")?[0])?;
     stage::check_removed(&cluster, &[a, b, new])?;

@@ -26,9 +26,9 @@ pub fn run(lab: &Lab) -> Result<()> {
     let service = json!({"metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}, "ports": [{"port": 80}]}});
     api.create("/api/v1/namespaces/default/services", &service)?;
     wait_until("the pod to be an endpoint", || is_served(rig))?;
-    // Neither can be deleted, so no release is committed.
+    // None can be deleted, so no release is committed. The last has the name of the other host.
     let held = json!({"metadata": {"labels": {"hold": "mark"}}});
-    ["operator", "twin"].into_iter().try_for_each(|name| rig.bind_pod(name, &n1, held.clone()).map(drop))?;
+    ["operator", "twin", "n10"].into_iter().try_for_each(|name| rig.bind_pod(name, &n1, held.clone()).map(drop))?;
     let mut twin = json!({"metadata": {"name": "twin"}, "spec": idle_pod()});
     twin["spec"]["nodeName"] = "n10".into();
     wait_for("a namesake", || api.create("/api/v1/namespaces/kube-public/pods", &twin).map(Some))?;

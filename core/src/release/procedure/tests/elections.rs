@@ -45,6 +45,23 @@ fn a_lease_is_left_if_a_pod_on_another_node_has_its_holders_name() {
 }
 
 #[test]
+fn a_lease_is_left_if_another_node_has_the_name_of_the_pod() {
+    let fake = Fake::new(&["worker-1", "worker-2"]);
+    fake.world.borrow_mut().other_nodes = vec!["worker-1"];
+    assert_eq!(holders(&find(&fake, ["worker-1_1f", "worker-2_1f"].map(lease).into(), &[])), ["worker-2_1f"]);
+}
+
+#[test]
+fn a_lease_that_was_renewed_since_it_was_read_is_left() {
+    let fake = Fake::new(&[]);
+    let held = find(&fake, ["n", "n_1f"].map(lease).into(), &[]);
+    fake.world.borrow_mut().leases[0].version = "renewed".into();
+    let leases = held.into_iter().map(|held| held.lease).collect();
+    assert_eq!(fake.run(&Step::Vacate { epoch: Epoch(1), leases }), Ok(Progress::Done));
+    assert_eq!(fake.world.borrow().leases.iter().map(|lease| &lease.holder).collect::<Vec<_>>(), ["n", ""]);
+}
+
+#[test]
 fn a_release_shows_only_its_own_pods_to_be_dead() {
     let removed = [pod("gone").id, Pod { uid: "earlier".into(), ..pod("db").id }];
     let held = find(&Fake::new(&["db", "spared"]), ["n", "db", "spared", "gone"].map(lease).into(), &removed);
