@@ -26,7 +26,10 @@ use picket_core::power::{Identity, Instance, PowerError, Reading, Switch, Switch
 use picket_spec::{Device, Level, device::Host};
 use tokio::time::Instant;
 
-pub use crate::{agent::why_agent_is_refused, driver::Found};
+pub use crate::{
+    agent::{is_known_agent, why_agent_is_refused, why_options_are_refused},
+    driver::Found,
+};
 use crate::{
     call::Call,
     driver::{Driver, Fault},

@@ -117,7 +117,7 @@ fn an_imported_template_switches_the_same_machine() {
          nodeparameters: {{-u: {{w1: {}}}}}}}",
         bmc.port
     );
-    let imported = desk.feed("import far - --secrets-dir secrets", &crate::import::template("t", &body)).ok();
+    let imported = desk.feed("import far - --secrets-dir secrets", &crate::import::far::template("t", &body)).ok();
     desk.write("spec.yaml", imported.out);
     assert_eq!(desk.run(&device("off w1 --yes")).ok().out, "off\n");
     assert_eq!(desk.read("power"), "0\n");

@@ -131,6 +131,16 @@ pub fn why_agent_is_refused(agent: &str) -> Option<String> {
     }
 }
 
+/// The same, for what it is to switch.
+pub fn why_options_are_refused(agent: &str, options: &[(&str, &str)]) -> Option<String> {
+    look_up(agent)?.safeguard(options).err()
+}
+
+/// Whether it is one of ClusterLabs' agents that this list has.
+pub fn is_known_agent(agent: &str) -> bool {
+    look_up(agent).is_some()
+}
+
 impl Finding {
     /// Refuses what cannot be made sound. Gives the option that makes it so, if it takes one.
     pub fn safeguard(self, options: &[(&str, &str)]) -> Result<Option<(&'static str, String)>, String> {

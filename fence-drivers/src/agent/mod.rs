@@ -19,7 +19,10 @@ use picket_spec::device::Agent;
 use secrecy::{ExposeSecret, SecretString};
 
 use self::{catalogue::Finding, metadata::Metadata, process::Output};
-pub use self::{catalogue::why_agent_is_refused, needs::is_installed};
+pub use self::{
+    catalogue::{is_known_agent, why_agent_is_refused, why_options_are_refused},
+    needs::is_installed,
+};
 use crate::{
     call::Call,
     driver::{Driver, Fault, Kind, Memory, Observation, Pace},

@@ -9,8 +9,17 @@ use super::{
     secrets::SecretFiles,
 };
 
+/// The tool that ran the agent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Far,
+    Pacemaker,
+}
+
 pub struct Builder<'a> {
-    pub template: &'a str,
+    pub origin: Origin,
+    /// What the notes are about.
+    pub subject: &'a str,
     pub agent: &'a str,
     /// Each is removed when it has been used, and what remains is named.
     pub parameters: Parameters,
@@ -21,12 +30,16 @@ pub struct Builder<'a> {
 impl Builder<'_> {
     /// The kind of device, and its keys.
     pub fn build(mut self) -> (&'static str, Value) {
+        if self.origin == Origin::Pacemaker && self.is_plain_apc_outlet() {
+            let device = self.apc_outlet();
+            return self.finish("snmp", device);
+        }
         let Some(family) = Family::of(self.agent) else { return ("agent", self.same_agent()) };
         if let Some(why) = self.obstacle(family) {
             self.note(format!("{} is kept in place of Picket's own driver, {why}", self.agent));
             return ("agent", self.same_agent());
         }
-        let (kind, mut device) = match family {
+        let (kind, device) = match family {
             Family::Ipmi => ("ipmi", self.ipmi()),
             Family::Redfish => ("redfish", self.redfish()),
             Family::Aws => ("aws", self.aws()),
@@ -34,6 +47,10 @@ impl Builder<'_> {
             Family::Gce => ("gce", self.gce()),
             Family::Vsphere => ("vsphere", self.vsphere()),
         };
+        self.finish(kind, device)
+    }
+
+    fn finish(mut self, kind: &'static str, mut device: Value) -> (&'static str, Value) {
         for (option, parameter) in std::mem::take(&mut self.parameters) {
             let why =
                 why_forbidden(&option).map_or_else(|| format!("the {kind} driver has no such setting"), String::from);
@@ -55,9 +72,9 @@ impl Builder<'_> {
             Family::Gce => (&["project", "zone", "plug"], &["plugzonemap", "baremetalsolution", "proxyhost"]),
             Family::Vsphere => (&["ip", "username", "plug"], &["filter"]),
         };
-        let value = |option: &str| self.parameters.get(option).and_then(|parameter| parameter.value.as_deref());
+        let value = |option: &str| self.value(option);
         if let Some(option) = needed.iter().find(|option| value(option).is_none_or(str::is_empty)) {
-            return Some(format!("which needs the value of --{option}"));
+            return Some(format!("which needs the value of {}", self.spell(option)));
         }
         let unusual_root = value("redfish_uri").is_some_and(|uri| uri.trim_end_matches('/') != "/redfish/v1");
         let half_a_key = value("access_key").is_some() != value("secret_key").is_some();
@@ -68,7 +85,19 @@ impl Builder<'_> {
     }
 
     fn note(&mut self, note: String) {
-        self.notes.add(self.template, note);
+        self.notes.add(self.subject, note);
+    }
+
+    /// An option, as that tool's users write it.
+    fn spell(&self, option: &str) -> String {
+        match self.origin {
+            Origin::Far => format!("--{}", option.replace('_', "-")),
+            Origin::Pacemaker => option.into(),
+        }
+    }
+
+    fn value(&self, option: &str) -> Option<&str> {
+        self.parameters.get(option)?.value.as_deref()
     }
 
     fn take(&mut self, option: &str) -> Option<String> {
@@ -102,17 +131,21 @@ impl Builder<'_> {
 
     fn ipmi(&mut self) -> Value {
         if !self.is_set("lanplus") && self.agent == "fence_ipmilan" {
-            self.note("with no --lanplus this used IPMI 1.5, and Picket speaks only 2.0: try `picket device`".into());
+            let flag = self.spell("lanplus");
+            self.note(format!("with no {flag} this used IPMI 1.5, and Picket speaks only 2.0: try `picket device`"));
         }
         let cipher = self.take("cipher");
         let suite = cipher.as_ref().and_then(|text| text.parse::<u8>().ok()).filter(|suite| matches!(suite, 3 | 17));
         if cipher.is_some() && suite.is_none() {
-            self.note("--cipher is left out: Picket uses only the suites 17 and 3".into());
+            self.note(format!("{} is left out: Picket uses only the suites 17 and 3", self.spell("cipher")));
         }
         let asked = self.take("privlvl").map(|level| level.to_lowercase());
         let privilege = asked.clone().filter(|level| matches!(&**level, "operator" | "administrator"));
         if asked != privilege {
-            self.note("--privlvl is left out: switching power takes operator or administrator".into());
+            self.note(format!(
+                "{} is left out: switching power takes operator or administrator",
+                self.spell("privlvl")
+            ));
         }
         json!({
             "address": self.address(),
@@ -129,7 +162,8 @@ impl Builder<'_> {
         self.parameters.retain(|option, _| !matches!(&**option, "ssl" | "ssl_secure" | "redfish_uri"));
         let insecure = self.is_set("ssl_insecure");
         if insecure {
-            self.note("--ssl-insecure becomes insecureSkipVerify: replace it with a fingerprint or a caFile".into());
+            let flag = self.spell("ssl_insecure");
+            self.note(format!("{flag} becomes insecureSkipVerify: replace it with a fingerprint or a caFile"));
         }
         json!({
             "url": format!("https://{}", self.address()),
@@ -173,7 +207,7 @@ impl Builder<'_> {
     }
 
     fn gce(&mut self) -> Value {
-        // It is a path in FAR's pod, so the key itself is not here.
+        // It is a path where the agent ran, so the key itself is not here.
         if let Some(account) = self.parameters.get_mut("serviceaccount") {
             (account.flag, account.value) = (format!("the key that {} points at", account.flag), None);
         }
@@ -182,6 +216,26 @@ impl Builder<'_> {
             "zone": self.take("zone"),
             "instance": self.take("plug"),
             "credentialsFile": self.file("serviceaccount"),
+        })
+    }
+
+    /// An outlet that goes by its number, behind a community. For SNMP v3 the agent is kept, which knows DES too.
+    fn is_plain_apc_outlet(&self) -> bool {
+        self.agent == "fence_apc_snmp"
+            && self.value("ip").is_some()
+            && self.value("plug").is_some_and(|plug| plug.parse::<u32>().is_ok())
+            && self.parameters.contains_key("community")
+            && matches!(self.value("snmp_version"), None | Some("1" | "2c"))
+    }
+
+    fn apc_outlet(&mut self) -> Value {
+        self.take("snmp_version");
+        self.note("it becomes `snmp`, which speaks v2c to PowerNet's rPDU tables: try `picket device status`".into());
+        json!({
+            "address": self.address(),
+            "model": "apc",
+            "outlet": self.take("plug"),
+            "communityFile": self.file("community"),
         })
     }
 
@@ -195,7 +249,10 @@ impl Builder<'_> {
                 secret_options.insert(option.clone(), json!(self.file(&option)));
             } else {
                 if matches!(&*option, "identity_file" | "serviceaccount" | "kubeconfig") {
-                    self.note(format!("{} names a file in FAR's pod: put it on every coordinator", parameter.flag));
+                    self.note(format!(
+                        "{} names a file where the agent ran: put it on every coordinator",
+                        parameter.flag
+                    ));
                 }
                 options.insert(option, json!(parameter.value));
             }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
+use picket_fence_drivers::{is_known_agent, why_options_are_refused};
 use picket_spec::device::Agent;
+use serde_json::Value;
 
 /// The agents that Picket has a driver of its own for.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,9 +32,40 @@ impl Family {
     }
 }
 
+/// The agents of power strips and PoE switches.
+const OUTLET_AGENTS: [&str; 17] = [
+    "apc",
+    "apc_snmp",
+    "cdu",
+    "cyberpower_ssh",
+    "eaton_snmp",
+    "emerson",
+    "eps",
+    "ifmib",
+    "ipdu",
+    "lindypdu",
+    "netio",
+    "powerman",
+    "raritan",
+    "raritan_px3",
+    "tripplite_snmp",
+    "wti",
+    "rcd_serial",
+];
+
+/// Whether it may cut only one of a machine's supplies. Any agent that Picket does not know may.
+pub fn may_switch_outlets(agent: &str) -> bool {
+    !is_known_agent(agent) || agent.strip_prefix("fence_").is_some_and(|name| OUTLET_AGENTS.contains(&name))
+}
+
+/// Why `picket apply` would refuse what these keys of an `agent` level aim at.
+pub fn why_plug_is_refused(device: &Value) -> Option<String> {
+    why_options_are_refused(device["name"].as_str()?, &[("plug", device["options"]["plug"].as_str()?)])
+}
+
 #[derive(Clone)]
 pub struct Parameter {
-    /// As the template spells it.
+    /// As the input spells it.
     pub flag: String,
     /// `None` if the operator has yet to put it in its file.
     pub value: Option<String>,
@@ -78,6 +111,8 @@ pub fn option(agent: &str, flag: &str) -> Option<String> {
         "login" => "username",
         "passwd" => "password",
         "port" => "plug",
+        "udpport" => "ipport",
+        "passwd_script" => "password_script",
         other => other,
     };
     Some(current.replace('-', "_"))

@@ -1,8 +1,12 @@
-//! `picket import far`: fence-agents-remediation (FAR) templates in, a spec out.
+//! `picket import`: another tool's configuration in, a spec out.
 
-mod convert;
 mod devices;
+mod draft;
+mod far;
 mod flags;
+mod medik8s;
+mod metal3;
+mod pacemaker;
 mod resources;
 mod secrets;
 
@@ -12,12 +16,14 @@ use anyhow::{Context, Result};
 use picket_core::names::Name;
 use picket_spec::Spec;
 
-use self::{resources::Resources, secrets::SecretFiles};
+use self::{draft::Draft, secrets::SecretFiles};
 use crate::{input, ui::Ui};
 
 /// Print a spec from another tool's configuration
+///
+/// Whatever cannot be carried over is named on standard error.
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = ["Examples:", PACEMAKER, METAL3, MEDIK8S, FAR].join("\n"))]
 pub struct Args {
     #[command(subcommand)]
     source: Source,
@@ -25,22 +31,34 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Source {
-    Far(Far),
+    /// From the XML of Pacemaker's CIB, and sbd's settings
+    #[command(after_help = format!("Examples:\n{PACEMAKER}"))]
+    Pacemaker(Common),
+    /// From Metal3's BareMetalHosts and their Secrets, and the Nodes if you have them
+    #[command(after_help = format!("Examples:\n{METAL3}"))]
+    Metal3(Common),
+    /// From NodeHealthChecks, self-node-remediation's configuration, and fence-agents-remediation's templates and Secrets
+    #[command(after_help = format!("Examples:\n{MEDIK8S}"))]
+    Medik8s(Common),
+    /// From fence-agents-remediation's templates alone, and the Secrets that they name
+    #[command(after_help = format!("Examples:\n{FAR}"))]
+    Far(Common),
 }
 
-const EXAMPLES: &str = "\
-Examples:
-  picket import far template.yaml --cluster edge-7 --secrets-dir secrets > spec.yaml
+const PACEMAKER: &str =
+    "  cibadmin --query | picket import pacemaker - --cluster edge-7 --secrets-dir secrets > spec.yaml
+  picket import pacemaker cib.xml /etc/sysconfig/sbd --secrets-dir secrets";
+const METAL3: &str = "  kubectl get baremetalhosts,secrets,nodes -n NAMESPACE -o yaml |
+    picket import metal3 - --secrets-dir secrets";
+const MEDIK8S: &str = "  kubectl get nodehealthchecks,selfnoderemediationconfigs,fenceagentsremediationtemplates,secrets \\
+    -n NAMESPACE -o yaml | picket import medik8s - --secrets-dir secrets";
+const FAR: &str = "  picket import far template.yaml --cluster edge-7 --secrets-dir secrets > spec.yaml
   kubectl get fenceagentsremediationtemplates,secrets -n NAMESPACE -o yaml |
     picket import far - --secrets-dir secrets";
 
-/// From medik8s' fence-agents-remediation templates
-///
-/// Whatever cannot be carried over is named on standard error.
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
-struct Far {
-    /// Templates, and the Secrets that they name, in YAML or JSON; - reads standard input
+struct Common {
+    /// What to read; - reads standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The name that `picket init` was given [default: imported]
@@ -49,6 +67,19 @@ struct Far {
     /// Where to write the passwords and keys; nothing in it is overwritten
     #[arg(long, env = "PICKET_SECRETS_DIR", value_name = "DIR")]
     secrets_dir: Option<PathBuf>,
+}
+
+/// A file as it was given.
+struct Input {
+    name: String,
+    bytes: Vec<u8>,
+}
+
+/// All that an import makes.
+struct Output {
+    draft: Draft,
+    files: SecretFiles,
+    notes: Notes,
 }
 
 /// What was not carried over as it stood, each thing once. A note never holds a parameter's value.
@@ -67,13 +98,17 @@ impl Notes {
     }
 }
 
-pub fn run(Args { source: Source::Far(args) }: Args, ui: &Ui) -> Result<()> {
-    let (mut notes, mut files) = (Notes::default(), SecretFiles::default());
-    let mut resources = Resources::default();
-    for path in &args.files {
-        let bytes = input::read(path, picket_spec::MAX_BYTES)?;
-        resources.read(&bytes, &mut notes).with_context(|| path.display().to_string())?;
-    }
+pub fn run(Args { source }: Args, ui: &Ui) -> Result<()> {
+    type Convert = fn(&[Input], &mut Output) -> Result<()>;
+    let (args, convert, limit): (_, Convert, _) = match source {
+        Source::Pacemaker(args) => (args, pacemaker::convert, pacemaker::MAX_BYTES),
+        Source::Metal3(args) => (args, metal3::convert, picket_spec::MAX_BYTES),
+        Source::Medik8s(args) => (args, medik8s::convert, picket_spec::MAX_BYTES),
+        Source::Far(args) => (args, far::convert, picket_spec::MAX_BYTES),
+    };
+    let read = |path: &PathBuf| Ok(Input { name: path.display().to_string(), bytes: input::read(path, limit)? });
+    let inputs = args.files.iter().map(read).collect::<Result<Vec<_>>>()?;
+    let mut notes = Notes::default();
     let cluster = match args.cluster {
         Some(cluster) => cluster,
         None => {
@@ -81,12 +116,14 @@ pub fn run(Args { source: Source::Far(args) }: Args, ui: &Ui) -> Result<()> {
             "imported".parse()?
         }
     };
-    let converted = convert::convert(cluster, &resources, &mut files, &mut notes);
-    notes.in_order.iter().for_each(|note| ui.warn(note));
-    let converted = converted?;
-    let yaml = picket_spec::to_yaml(&converted);
+    let mut output = Output { draft: Draft::new(cluster), files: SecretFiles::default(), notes };
+    let converted = convert(&inputs, &mut output).and_then(|()| output.draft.join_outlets(&mut output.notes));
+    output.notes.in_order.iter().for_each(|note| ui.warn(note));
+    converted?;
+    let yaml = picket_spec::to_yaml(&output.draft);
     Spec::parse(yaml.as_bytes())
-        .map_err(|error| anyhow::anyhow!("the templates make no valid spec: {}: {}", error.key, error.message))?;
-    files.write(args.secrets_dir.as_deref())?;
-    ui.show(&converted, || yaml)
+        .map_err(|error| anyhow::anyhow!("{}: {}", error.key, error.message))
+        .context("the input makes no valid spec")?;
+    output.files.write(args.secrets_dir.as_deref(), &serde_json::to_value(&output.draft)?)?;
+    ui.show(&output.draft, || yaml)
 }

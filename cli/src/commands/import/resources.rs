@@ -4,113 +4,121 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
-use super::Notes;
+use super::Input;
 
 /// Read as strings, so that the password `0123` or the outlet `1.10` stays as it was typed.
 pub type Values = BTreeMap<String, Option<String>>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Document {
+struct Document<Spec, Status> {
     kind: Option<String>,
     metadata: Option<Metadata>,
-    items: Option<Vec<Document>>,
-    spec: Option<FarSpec>,
+    items: Option<Vec<Self>>,
+    spec: Option<Spec>,
+    status: Option<Status>,
     data: Option<Values>,
     string_data: Option<Values>,
 }
 
-#[derive(Default, Deserialize)]
-struct Metadata {
+#[derive(Clone, Default, Deserialize)]
+pub struct Metadata {
     name: Option<String>,
-    namespace: Option<String>,
+    pub namespace: Option<String>,
+    pub uid: Option<String>,
+    annotations: Option<Values>,
+    labels: Option<Values>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct FarSpec {
-    template: Option<Box<Document>>,
-    pub agent: Option<String>,
-    #[serde(alias = "sharedParameters")]
-    pub sharedparameters: Option<Values>,
-    /// By parameter, and then by node.
-    #[serde(alias = "nodeParameters")]
-    pub nodeparameters: Option<BTreeMap<String, Option<Values>>>,
-    pub shared_secret_name: Option<String>,
-    pub node_secret_names: Option<Values>,
-    pub timeout: Option<String>,
-    pub remediation_strategy: Option<String>,
-    #[serde(flatten)]
-    pub others: BTreeMap<String, IgnoredAny>,
+impl Metadata {
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or("unnamed")
+    }
+
+    /// What is written by hand often has no namespace, and is then in any.
+    pub fn is_in(&self, namespace: Option<&str>) -> bool {
+        self.namespace.as_deref().zip(namespace).is_none_or(|(ours, theirs)| ours == theirs)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.as_ref()?.get(key)?.as_deref()
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.as_ref()?.get(key)?.as_deref()
+    }
 }
 
-pub struct Template {
-    pub name: String,
-    namespace: Option<String>,
-    pub spec: FarSpec,
+pub struct Object<Spec, Status = IgnoredAny> {
+    pub kind: String,
+    pub metadata: Metadata,
+    pub spec: Spec,
+    pub status: Status,
 }
 
 struct Secret {
-    name: String,
-    namespace: Option<String>,
+    metadata: Metadata,
     encoded: Values,
     plain: Values,
 }
 
 #[derive(Default)]
-pub struct Resources {
-    pub templates: Vec<Template>,
-    secrets: Vec<Secret>,
+pub struct Secrets(Vec<Secret>);
+
+/// `Spec` and `Status` are tried on every kind, so all their fields are optional.
+pub struct Resources<Spec, Status = IgnoredAny> {
+    pub objects: Vec<Object<Spec, Status>>,
+    pub secrets: Secrets,
 }
 
-impl Resources {
-    pub fn read(&mut self, bytes: &[u8], notes: &mut Notes) -> Result<()> {
-        let documents = picket_spec::read_documents::<Option<Document>>(bytes)?;
-        documents.into_iter().flatten().try_for_each(|document| self.add(document, None, notes))
+impl<Spec: DeserializeOwned + Default, Status: DeserializeOwned + Default> Resources<Spec, Status> {
+    pub fn read(inputs: &[Input]) -> Result<Self> {
+        let mut resources = Self { objects: Vec::new(), secrets: Secrets::default() };
+        for Input { name, bytes } in inputs {
+            let documents = picket_spec::read_documents::<Option<_>>(bytes).with_context(|| name.clone())?;
+            for document in documents.into_iter().flatten() {
+                resources.add(document, None).with_context(|| name.clone())?;
+            }
+        }
+        Ok(resources)
     }
 
-    fn add(&mut self, document: Document, listed_kind: Option<&str>, notes: &mut Notes) -> Result<()> {
-        let Metadata { name, namespace } = document.metadata.unwrap_or_default();
-        let name = name.unwrap_or_else(|| "unnamed".into());
+    fn add(&mut self, document: Document<Spec, Status>, listed_kind: Option<&str>) -> Result<()> {
+        let metadata = document.metadata.unwrap_or_default();
         match document.kind.as_deref().or(listed_kind).context("a document has no kind: give Kubernetes resources")? {
             list if list.ends_with("List") => {
                 // The API server leaves the kind off the items of a list of one kind.
                 let kind = list.strip_suffix("List").filter(|kind| !kind.is_empty());
                 for item in document.items.unwrap_or_default() {
-                    self.add(item, kind, notes)?;
+                    self.add(item, kind)?;
                 }
-            }
-            "FenceAgentsRemediationTemplate" => {
-                let outer = document.spec.unwrap_or_default();
-                for key in outer.others.keys() {
-                    notes.add(&name, format_args!("spec.{key} is left out: it is not under spec.template.spec"));
-                }
-                let spec = outer.template.and_then(|template| template.spec);
-                let spec = spec.with_context(|| format!("{name} has no spec.template.spec"))?;
-                self.templates.push(Template { name, namespace, spec });
-            }
-            "FenceAgentsRemediation" => {
-                notes.add(&name, "this request to fence is read as a template: it fences nothing");
-                self.templates.push(Template { name, namespace, spec: document.spec.unwrap_or_default() });
             }
             "Secret" => {
                 let (encoded, plain) = (document.data.unwrap_or_default(), document.string_data.unwrap_or_default());
-                self.secrets.push(Secret { name, namespace, encoded, plain });
+                self.secrets.0.push(Secret { metadata, encoded, plain });
             }
-            kind => notes.add(&name, format_args!("this {kind} is left out: only templates and Secrets are read")),
+            kind => {
+                let (spec, status) = (document.spec.unwrap_or_default(), document.status.unwrap_or_default());
+                self.objects.push(Object { kind: kind.into(), metadata, spec, status });
+            }
         }
         Ok(())
     }
+}
 
-    /// The parameters in a Secret that `template` names, if it was given. Other Secrets are never decoded.
-    pub fn secret(&self, template: &Template, name: &str) -> Result<Option<Values>> {
-        let beside =
-            |secret: &Secret| secret.namespace.as_ref().zip(template.namespace.as_ref()).is_none_or(|(a, b)| a == b);
-        let mut found = self.secrets.iter().filter(|secret| secret.name == name && beside(secret));
+impl Secrets {
+    /// What is in a Secret that `user` names, if it was given. Other Secrets are never decoded.
+    pub fn find(&self, user: &Metadata, name: &str) -> Result<Option<Values>> {
+        let is_meant =
+            |secret: &&Secret| secret.metadata.name() == name && secret.metadata.is_in(user.namespace.as_deref());
+        let mut found = self.0.iter().filter(is_meant);
         let Some(secret) = found.next() else { return Ok(None) };
-        ensure!(found.next().is_none(), "the Secret {name} is given twice: keep the one that {} uses", template.name);
+        ensure!(found.next().is_none(), "the Secret {name} is given twice: keep the one that {} uses", user.name());
         let mut values = Values::new();
         for (key, encoded) in &secret.encoded {
             let encoded: String = encoded.iter().flat_map(|text| text.split_whitespace()).collect();

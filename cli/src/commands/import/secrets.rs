@@ -1,7 +1,7 @@
 //! The files that an import puts in `--secrets-dir`.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, DirBuilder},
     io::{ErrorKind, Write},
     os::unix::fs::DirBuilderExt,
@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 
 /// By name. One with no text is for the operator to write.
 #[derive(Default)]
@@ -28,11 +29,12 @@ impl SecretFiles {
         name
     }
 
-    /// Writes nothing if any file is there already with other contents.
-    pub fn write(&self, dir: Option<&Path>) -> Result<()> {
-        let mut new = Vec::new();
-        for (name, text) in self.0.iter().filter_map(|(name, text)| Some((name, text.as_ref()?))) {
-            let Some(dir) = dir else { bail!("the templates hold secrets, which a spec may not: pass --secrets-dir") };
+    /// Writes those that `spec` names, and nothing if any of them is there already with other contents.
+    pub fn write(&self, dir: Option<&Path>, spec: &Value) -> Result<()> {
+        let (mut new, named) = (Vec::new(), strings(spec));
+        let used = self.0.iter().filter(|(name, _)| named.contains(name.as_str()));
+        for (name, text) in used.filter_map(|(name, text)| Some((name, text.as_ref()?))) {
+            let Some(dir) = dir else { bail!("the input holds secrets, which a spec may not: pass --secrets-dir") };
             let path = dir.join(name);
             match fs::read(&path) {
                 Ok(old) => ensure!(
@@ -54,5 +56,13 @@ impl SecretFiles {
             write().with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
+    }
+}
+
+fn strings(value: &Value) -> BTreeSet<&str> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(strings).collect(),
+        Value::Object(keys) => keys.values().flat_map(strings).collect(),
+        other => other.as_str().into_iter().collect(),
     }
 }

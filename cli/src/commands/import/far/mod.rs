@@ -1,51 +1,49 @@
-//! Works out each node's parameters as FAR does, and gathers their devices into a spec.
+//! Works out each node's parameters as fence-agents-remediation (FAR) does, and makes levels of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+pub mod templates;
+
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use picket_core::names::Name;
 use picket_fence_drivers::why_agent_is_refused;
 use picket_spec::{AfterFence, Level, device::is_one_line, duration};
-use serde::Serialize;
 use serde_json::json;
 
+use self::templates::Template;
 use super::{
-    Notes,
-    devices::Builder,
+    Input, Notes, Output,
+    devices::{Builder, Origin},
+    draft::{Draft, Node},
     flags::{self, Family, Parameter, Parameters},
-    resources::{Resources, Template, Values},
+    resources::{Resources, Secrets, Values},
     secrets::SecretFiles,
 };
 
-#[derive(Serialize)]
-pub struct Converted {
-    cluster: Name,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    defaults: Option<Node>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    nodes: BTreeMap<Name, Node>,
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Node {
-    after_fence: AfterFence,
-    fence: Vec<Level>,
-}
-
-pub fn convert(cluster: Name, resources: &Resources, files: &mut SecretFiles, notes: &mut Notes) -> Result<Converted> {
-    ensure!(!resources.templates.is_empty(), "the input holds no FenceAgentsRemediationTemplate");
-    let mut converted = Converted { cluster, defaults: None, nodes: BTreeMap::new() };
-    for template in &resources.templates {
-        let agent = template.spec.agent.as_deref().with_context(|| format!("{} names no agent", template.name))?;
-        let mut import = Import { resources, template, agent, files, notes, absent_secret: None };
-        import.add_to(&mut converted).with_context(|| template.name.clone())?;
+pub fn convert(inputs: &[Input], output: &mut Output) -> Result<()> {
+    let (Resources { objects, secrets }, mut templates) = (Resources::read(inputs)?, Vec::new());
+    for object in objects {
+        let (name, kind) = (object.metadata.name().to_owned(), object.kind.clone());
+        match Template::of(object, &mut output.notes)? {
+            Some(template) => templates.push(template),
+            None => {
+                output.notes.add(&name, format_args!("this {kind} is left out: only templates and Secrets are read"))
+            }
+        }
     }
-    Ok(converted)
+    ensure!(!templates.is_empty(), "the input holds no {}", templates::KIND);
+    templates.iter().try_for_each(|template| add(template, &secrets, output))
+}
+
+/// Gives each of the template's nodes one more level.
+pub fn add(template: &Template, secrets: &Secrets, Output { draft, files, notes }: &mut Output) -> Result<()> {
+    let agent = template.spec.agent.as_deref().with_context(|| format!("{} names no agent", template.name))?;
+    let mut import = Import { secrets, template, agent, files, notes, absent_secret: None };
+    import.add_to(draft).with_context(|| template.name.clone())
 }
 
 struct Import<'a> {
-    resources: &'a Resources,
+    secrets: &'a Secrets,
     template: &'a Template,
     agent: &'a str,
     files: &'a mut SecretFiles,
@@ -68,7 +66,7 @@ impl Import<'_> {
         self.notes.add(&self.template.name, note);
     }
 
-    fn add_to(&mut self, converted: &mut Converted) -> Result<()> {
+    fn add_to(&mut self, draft: &mut Draft) -> Result<()> {
         self.note_settings();
         let spec = &self.template.spec;
         let by_parameter = spec.nodeparameters.iter().flatten().flat_map(|(_, nodes)| nodes);
@@ -81,7 +79,7 @@ impl Import<'_> {
                 continue;
             }
             let device = self.level(parameters).with_context(|| name.to_string())?;
-            self.append(converted.nodes.entry(name.clone()).or_default(), device, name.as_str());
+            self.append(draft.nodes.entry(name.clone()).or_default(), device, name.as_str());
         }
 
         let shared = self.parameters(None)?;
@@ -95,7 +93,7 @@ impl Import<'_> {
         {
             self.note("it becomes `defaults`, which covers every node that the spec does not list");
             let device = self.level(shared)?;
-            self.append(converted.defaults.get_or_insert_default(), device, "defaults");
+            self.append(&mut draft.defaults, device, "defaults");
         } else if names.is_empty() {
             bail!("nothing in it tells one node from another: add nodeparameters, or give the Secrets that it names");
         }
@@ -104,17 +102,15 @@ impl Import<'_> {
 
     fn append(&mut self, node: &mut Node, (level, after_fence): (Level, AfterFence), name: &str) {
         if node.fence.is_empty() {
-            node.after_fence = after_fence;
+            node.after_fence = Some(after_fence);
         } else {
             self.note("a node that is in several templates tries them as levels, in the order given");
         }
-        if node.after_fence != after_fence {
+        if node.after_fence != Some(after_fence) {
             self.note(format_args!("its --action for {name} contradicts another template's: the node stays off"));
-            node.after_fence = AfterFence::StayOff;
+            node.after_fence = Some(AfterFence::StayOff);
         }
-        if !node.fence.contains(&level) {
-            node.fence.push(level);
-        }
+        node.add_level(level);
     }
 
     fn note_settings(&mut self) {
@@ -152,7 +148,7 @@ impl Import<'_> {
         let mut absent = None;
         for (name, shared) in [(spec.shared_secret_name.as_ref(), true), (own_secret, false)] {
             let Some(name) = name.filter(|name| !name.is_empty()) else { continue };
-            match self.resources.secret(self.template, name)? {
+            match self.secrets.find(&self.template.metadata, name)? {
                 Some(values) => parameters.extend(self.read(&values, Layer { node, shared, secret: true })?),
                 None => {
                     self.note(format_args!(
@@ -240,8 +236,9 @@ impl Import<'_> {
             "off" => AfterFence::StayOff,
             _ => bail!("--action must be reboot or off"),
         };
-        let (template, agent) = (&self.template.name, self.agent);
-        let (kind, mut device) = Builder { template, agent, parameters, files: self.files, notes: self.notes }.build();
+        let (origin, subject, agent) = (Origin::Far, &self.template.name, self.agent);
+        let builder = Builder { origin, subject, agent, parameters, files: self.files, notes: self.notes };
+        let (kind, mut device) = builder.build();
         // `picket apply` would refuse either of these. With its Secret, an agent may still become a driver.
         let unusable = why_agent_is_refused(agent).filter(|_| kind == "agent");
         match (&self.absent_secret, unusable) {
@@ -252,6 +249,9 @@ impl Import<'_> {
             }
             (_, Some(why)) => bail!("Picket cannot use {agent}: {why}"),
             _ => {}
+        }
+        if let Some(why) = flags::why_plug_is_refused(&device) {
+            bail!("Picket cannot use {agent}: {why}");
         }
         if let Some(timeout) = &self.template.spec.timeout {
             match duration::parse(timeout) {

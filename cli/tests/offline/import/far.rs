@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::assert_named;
 use crate::desk::Desk;
 
 const IMPORT: &str = "import far - --cluster edge --secrets-dir secrets";
@@ -39,20 +40,9 @@ pub fn template(name: &str, body: &str) -> String {
     )
 }
 
-/// The spec and the notes. The spec passes `check`, and neither holds a secret, all of which contain `Zq7`.
-fn import(desk: &Desk, input: &str) -> (Value, String) {
-    let ran = desk.feed(IMPORT, input).ok();
-    assert!(!ran.out.contains("Zq7") && !ran.err.contains("Zq7"), "{}{}", ran.out, ran.err);
-    let json = desk.feed(&format!("{IMPORT} -o json"), input).json();
-    assert_eq!(desk.feed("check -f -", &ran.out).ok().out, desk.feed("check -f -", &json.to_string()).ok().out);
-    (json, ran.err)
-}
-
 #[track_caller]
-fn assert_named(notes: &str, things: &[&str]) {
-    for thing in things {
-        assert!(notes.contains(thing), "{thing} is not in: {notes}");
-    }
+fn import(desk: &Desk, input: &str) -> (Value, String) {
+    super::import(desk, "far", input)
 }
 
 #[test]
@@ -200,4 +190,17 @@ fn a_refused_import_writes_nothing() {
     desk.feed(IMPORT, WRITTEN).refused("never overwritten");
     assert_eq!(desk.read("secrets/rack-w2-password"), "mine");
     assert!(!desk.path("secrets/rack-password").exists());
+}
+
+#[test]
+fn two_strips_in_two_templates_become_one_level() {
+    let strip = |name| {
+        template(
+            name,
+            &format!("{{agent: fence_apc, sharedparameters: {{-a: {name}}}, nodeparameters: {{-n: {{w1: 1}}}}}}"),
+        )
+    };
+    let (spec, _) = import(&Desk::new(), &(strip("left") + &strip("right")));
+    let outlet = |ip| json!({"agent": {"name": "fence_apc", "options": {"ip": ip, "plug": "1"}}});
+    assert_eq!(spec["nodes"]["w1"]["fence"], json!([{"all": [outlet("left"), outlet("right")]}]));
 }
