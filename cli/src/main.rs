@@ -6,6 +6,7 @@ mod commands;
 mod demo;
 mod heap;
 mod input;
+mod output;
 mod ui;
 
 use std::process::ExitCode;

@@ -8,6 +8,8 @@ use std::{
 
 use picket_core::power::{Identity, Power, Switch};
 
+use crate::Description;
+
 /// One device, for the length of one call.
 #[async_trait::async_trait]
 pub trait Driver: Send {
@@ -26,6 +28,11 @@ pub trait Driver: Send {
     /// The machines that it could switch.
     async fn list(&mut self) -> Result<Vec<Found>, Fault> {
         Ok(vec![Found { name: None, identity: self.observe().await?.identity }])
+    }
+
+    /// Comes only after an observation. The caller quotes the words.
+    async fn describe(&mut self) -> Result<Description, Fault> {
+        Ok(Description::default())
     }
 
     /// Comes last, unless the call is cancelled. It must return by the call's deadline.

@@ -8,6 +8,7 @@ mod call;
 
 mod cloud;
 mod confirmation;
+mod description;
 mod discovery;
 mod driver;
 mod http;
@@ -28,6 +29,7 @@ use tokio::time::Instant;
 
 pub use crate::{
     agent::{is_known_agent, why_agent_is_refused, why_options_are_refused},
+    description::Description,
     driver::Found,
 };
 use crate::{

@@ -20,6 +20,7 @@ mod issue;
 mod member;
 mod node;
 mod pause;
+mod report;
 mod schema;
 mod setup;
 mod snapshot;
@@ -46,6 +47,7 @@ pub enum Command {
     Events(events::Args),
     Explain(explain::Args),
     Doctor(doctor::Args),
+    Report(report::Args),
     Fence(node::Fence),
     Confirm(node::Confirm),
     Trust(node::Trust),
@@ -80,6 +82,7 @@ impl Command {
             Self::Events(args) => events::run(args, ui),
             Self::Explain(args) => explain::run(args, ui),
             Self::Doctor(args) => doctor::run(args, ui),
+            Self::Report(args) => report::run(args, ui),
             Self::Fence(args) => node::fence(args, ui),
             Self::Confirm(args) => node::confirm(args, ui),
             Self::Trust(args) => node::trust(args, ui),

@@ -7,5 +7,6 @@ mod founding;
 mod looking;
 mod monitoring;
 mod orders;
+mod report;
 mod roles;
 mod site;

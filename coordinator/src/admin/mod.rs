@@ -26,7 +26,7 @@ use crate::{
     device_checks::DeviceChecks,
     engine::{CommandError, Engine},
     raft::{CallError, MemberError},
-    report::{doctor, explain, status},
+    report::{doctor, dossier, explain, status},
 };
 
 const MAX_REQUEST: usize = picket_spec::MAX_BYTES + 1024;
@@ -159,6 +159,11 @@ impl Admin for Service {
         let what_if = self.reader(request)?.what_if;
         let diagnosis = doctor::diagnose(&self.engine, &self.device_checks, self.confirmed().await, &what_if).await;
         document(&diagnosis.map_err(Status::failed_precondition)?)
+    }
+
+    async fn dossier(&self, request: Request<v1::DossierRequest>) -> Answer<v1::Document> {
+        self.allow(request, &[Role::Admin])?;
+        document(&dossier::dossier(&self.engine).await)
     }
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {

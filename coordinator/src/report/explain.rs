@@ -27,7 +27,7 @@ pub struct Explanation {
     pub events: Vec<Event>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FenceStory {
     pub epoch: u64,
@@ -84,7 +84,7 @@ pub fn explain(
     })
 }
 
-fn story(incarnation: &Incarnation, node: &Node, cluster: &Cluster) -> FenceStory {
+pub(super) fn story(incarnation: &Incarnation, node: &Node, cluster: &Cluster) -> FenceStory {
     let (condemnation, fence, stage) = (incarnation.condemnation(), incarnation.fence(), incarnation.release_stage());
     let release = stage.and_then(ReleaseStage::release);
     let heard = condemnation.iter().flat_map(|condemnation| &condemnation.heard).map(|grantor| Heard {

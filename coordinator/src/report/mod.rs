@@ -2,6 +2,7 @@
 //! and none may be renamed or dropped.
 
 pub mod doctor;
+pub mod dossier;
 pub mod explain;
 mod forced_detach;
 pub mod forecast;

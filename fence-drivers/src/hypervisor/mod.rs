@@ -15,7 +15,7 @@ use picket_spec::Device;
 
 use self::hosts::{Bmcs, HostBmc};
 use crate::{
-    Drivers, Purpose,
+    Description, Drivers, Purpose,
     call::Call,
     driver::{Driver, Fault, Found, Kind, Memory, Observation, Pace},
 };
@@ -60,6 +60,9 @@ pub trait Hypervisor: Send {
 
     /// Every machine that the account can see.
     async fn list(&mut self) -> Result<Vec<Found>, Fault>;
+
+    /// The hypervisor's own product and version. Comes only after a look.
+    async fn describe(&mut self) -> Result<Description, Fault>;
 
     async fn close(&mut self) {}
 
@@ -156,6 +159,10 @@ impl Driver for Machine<'_> {
 
     async fn list(&mut self) -> Result<Vec<Found>, Fault> {
         self.hypervisor.list().await
+    }
+
+    async fn describe(&mut self) -> Result<Description, Fault> {
+        self.hypervisor.describe().await
     }
 
     async fn close(&mut self) {

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use super::{Host, Hypervisor, Sight, uuid_identity};
 use crate::{
+    Description,
     call::Call,
     driver::{Fault, Found, Kind, Memory, Observation},
     http::{Client, Reply, Trust, escape, request},
@@ -288,6 +289,11 @@ impl Hypervisor for Api<'_> {
             }
         }
         Ok(found)
+    }
+
+    async fn describe(&mut self) -> Result<Description, Fault> {
+        let version = self.send("GET", "version", "").await?["version"].as_str().map(String::from);
+        Ok(Description { model: Some("Proxmox VE".into()), firmware: version })
     }
 
     fn can_stop_recovery(&self) -> bool {

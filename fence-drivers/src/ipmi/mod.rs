@@ -19,6 +19,7 @@ use self::{
     session::{Account, CHASSIS_CONTROL, Session},
 };
 use crate::{
+    Description,
     call::Call,
     driver::{Driver, Fault, Kind, Memory, Observation, Pace},
 };
@@ -139,6 +140,21 @@ impl Driver for Bmc<'_> {
         match self.request(CHASSIS_CONTROL, &[u8::from(switch == Switch::On)]).await?.0.completion {
             0 => Ok(()),
             code => Err(failure(code)),
+        }
+    }
+
+    async fn describe(&mut self) -> Result<Description, Fault> {
+        let (reply, _) = self.request(DEVICE_ID, &[]).await?;
+        match (reply.completion, &reply.data[..]) {
+            (0, &[_, _, major, minor, _, _, low, middle, high, product_low, product_high, ..]) => {
+                // The maker goes by its IANA enterprise number, and the minor revision is in BCD.
+                let maker = u32::from_le_bytes([low, middle, high & 0x0f, 0]);
+                let product = u16::from_le_bytes([product_low, product_high]);
+                let model = format!("manufacturer {maker}, product {product:#06x}");
+                Ok(Description { model: Some(model), firmware: Some(format!("{}.{minor:02x}", major & 0x7f)) })
+            }
+            (0, _) => Err(Fault::unreachable("the BMC's device id is cut short")),
+            (code, _) => Err(failure(code)),
         }
     }
 

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout};
 
 use self::record::{Advice, Record};
 use crate::{
-    Purpose,
+    Description, Purpose,
     driver::{Driver, Fault, Kind, Memory, Observation, Pace},
     redfish,
     secrets::{Secrets, Version},
@@ -147,6 +147,10 @@ impl Driver for Guarded<'_> {
 
     async fn failure(&mut self) -> Option<Fault> {
         self.driver.failure().await
+    }
+
+    async fn describe(&mut self) -> Result<Description, Fault> {
+        self.driver.describe().await
     }
 
     async fn close(&mut self) {

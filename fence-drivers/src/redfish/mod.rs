@@ -15,7 +15,7 @@ use self::{
     wire::{Ask, ROOT},
 };
 use crate::{
-    Purpose,
+    Description, Purpose,
     call::Call,
     driver::{Driver, Fault, Found, Kind, Memory, Observation, Pace},
     http::{Reply, Trust, escape},
@@ -223,6 +223,23 @@ impl Driver for Bmc<'_> {
             only.name = None;
         }
         Ok(found)
+    }
+
+    async fn describe(&mut self) -> Result<Description, Fault> {
+        let system = self.system.clone();
+        // An account that may only switch the system sees no manager.
+        let manager = match system["Links"]["ManagedBy"][0]["@odata.id"].as_str() {
+            Some(link) => self.get(link).await.unwrap_or_default(),
+            None => Value::Null,
+        };
+        let join = |parts: &[(&str, &Value)]| {
+            let known = parts.iter().filter_map(|(label, value)| Some(format!("{label}{}", value.as_str()?)));
+            Some(known.collect::<Vec<_>>().join(", "))
+        };
+        Ok(Description {
+            model: join(&[("", &system["Manufacturer"]), ("", &system["Model"]), ("BMC ", &manager["Model"])]),
+            firmware: join(&[("BMC ", &manager["FirmwareVersion"]), ("BIOS ", &system["BiosVersion"])]),
+        })
     }
 
     async fn close(&mut self) {

@@ -21,6 +21,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use self::{link::Link, mibs::Outlet};
 use crate::{
+    Description,
     call::Call,
     driver::{Driver, Fault, Kind, Observation, Pace},
 };
@@ -28,6 +29,8 @@ use crate::{
 /// A request is sent this many times more, each after this long without an answer.
 const RETRANSMISSIONS: u32 = 3;
 const PATIENCE: Duration = Duration::from_secs(1);
+/// sysDescr, in which a device names both its model and its firmware.
+const SYSTEM_DESCRIPTION: &str = "1.3.6.1.2.1.1.1.0";
 
 pub struct Strip<'a> {
     spec: &'a Snmp,
@@ -155,6 +158,16 @@ impl Driver for Strip<'_> {
         client.set(&oid(target)?, Value::Integer(*value)).await.map_err(|error| self.explain(&error))?;
         self.client = Some(client);
         Ok(())
+    }
+
+    async fn describe(&mut self) -> Result<Description, Fault> {
+        let (client, asked) = (self.take_client().await?, oid(SYSTEM_DESCRIPTION)?);
+        let reply = client.get(&asked).await.map_err(|error| self.explain(&error))?;
+        let model = match reply.single().map(|answer| &answer.value) {
+            Some(Value::OctetString(text)) => Some(String::from_utf8_lossy(text).into_owned()),
+            _ => None,
+        };
+        Ok(Description { model, firmware: None })
     }
 
     fn pace(&self) -> Pace {

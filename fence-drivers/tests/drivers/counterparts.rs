@@ -27,6 +27,7 @@ fn ipmi_against_ipmi_sim() {
         };
         let bmc = with("timeout", json!("20s"));
         rig.cycle(&bmc, async || rig.text("power") == "1").await;
+        assert_eq!(rig.describe(&bmc).await, ["manufacturer 4753, product 0x0f02", "9.08"]);
         // More logins than ipmi_sim has sessions, good and bad.
         for attempt in 0..70 {
             rig.write("wrong", &format!("wrong {attempt}"));
@@ -84,6 +85,8 @@ fn redfish_against_sushy_emulator() {
         );
         rig.cycle(&bmc, async || python(&rig, &["-c", &truth]).await == "On").await;
         assert_eq!(rig.read(&bmc).await.unwrap().belonging, Belonging::Matches);
+        let [model, firmware] = rig.describe(&bmc).await;
+        assert!(model.starts_with("Sushy") && firmware.starts_with("BMC "), "{model}; {firmware}");
         rig.write("password", "wrong");
         assert_fails(rig.switch(&bmc, Switch::Off).await, "401", false);
     });

@@ -135,6 +135,8 @@ fn libvirt_against_libvirtd() {
             assert_eq!(rig.read(vm).await.unwrap().belonging, Belonging::Matches);
         }
         assert_eq!(discovered(&rig, &vm).await, "w1");
+        let [_, version] = rig.describe(&vm).await;
+        assert!(virsh(&rig, "version --daemon").await.ends_with(&format!("daemon: {version}")), "{version}");
 
         virsh(&rig, "managedsave w1").await;
         assert_eq!(virsh(&rig, "domstate w1").await, "shut off");

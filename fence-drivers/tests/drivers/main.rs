@@ -7,6 +7,7 @@ mod clusterlabs;
 mod counterparts;
 mod credentials;
 mod dead_hosts;
+mod descriptions;
 mod hypervisors;
 mod instances;
 mod ipmi;

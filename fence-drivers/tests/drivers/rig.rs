@@ -173,6 +173,13 @@ impl Rig {
         self.read_within(level, Purpose::Routine, LONG).await
     }
 
+    /// Its first device's model and firmware.
+    pub async fn describe(&self, level: &Level) -> [String; 2] {
+        let description = self.drivers.describe(&level.devices()[0], Instant::now() + LONG).await.unwrap();
+        assert_no_canary(&format!("{description:?}"));
+        [description.model, description.firmware].map(Option::unwrap_or_default)
+    }
+
     pub async fn power(&self, level: &Level) -> Power {
         self.read(level).await.unwrap().power
     }

@@ -15,6 +15,7 @@ use self::{
 };
 use super::{Host, Hypervisor, Sight, uuid_identity};
 use crate::{
+    Description,
     call::Call,
     driver::{Fault, Found, Kind, Observation},
 };
@@ -117,6 +118,14 @@ impl Hypervisor for Daemon<'_> {
         if let Some((mut session, ..)) = self.seen.take() {
             let _ = timeout(GOODBYE, self.call.bounded(session.ask(Procedure::Close, &[]))).await;
         }
+    }
+
+    async fn describe(&mut self) -> Result<Description, Fault> {
+        let (session, ..) = self.seen.as_mut().ok_or_else(|| Fault::unreachable("its host does not answer"))?;
+        let mut reply = session.ask(Procedure::GetLibVersion, &[]).await?;
+        let (_high_half, version) = (reply.number()?, reply.number()?);
+        let firmware = format!("{}.{}.{}", version / 1_000_000, version / 1000 % 1000, version % 1000);
+        Ok(Description { model: Some("libvirt".into()), firmware: Some(firmware) })
     }
 
     async fn list(&mut self) -> Result<Vec<Found>, Fault> {

@@ -28,6 +28,7 @@ pub enum Procedure {
     AuthList = 66,
     AuthPolkit = 70,
     IsPersistent = 151,
+    GetLibVersion = 157,
     HasManagedSaveImage = 183,
     GetState = 212,
     ListAllDomains = 273,

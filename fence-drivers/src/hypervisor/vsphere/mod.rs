@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use self::soap::{Object, Session, Soap, reference};
 use super::{Host, Hypervisor, Sight, uuid_identity};
 use crate::{
-    Purpose,
+    Description, Purpose,
     call::Call,
     driver::{Fault, Found, Kind, Memory, Observation},
 };
@@ -160,6 +160,10 @@ impl Hypervisor for Api<'_> {
         self.task.take_if(|_| matches!(task.text("info.state"), "success" | "error"));
         let words = task.properties.get("info.error")?.text_at(&["localizedMessage"]);
         Some(Fault::refused(format!("its task failed: {}", self.call.quote(words))))
+    }
+
+    async fn describe(&mut self) -> Result<Description, Fault> {
+        Ok(Description { model: self.soap.about("fullName"), firmware: self.soap.about("version") })
     }
 
     async fn list(&mut self) -> Result<Vec<Found>, Fault> {

@@ -205,9 +205,12 @@ impl<'a> Soap<'a> {
 
     /// Comes after a call.
     pub fn is_esxi(&self) -> bool {
-        self.sessions
-            .get(&self.key)
-            .is_some_and(|session| session.content.text_at(&["about", "apiType"]) == "HostAgent")
+        self.about("apiType").is_some_and(|kind| kind == "HostAgent")
+    }
+
+    /// What the server said of itself at the login.
+    pub fn about(&self, key: &str) -> Option<String> {
+        self.sessions.get(&self.key).map(|session| session.content.text_at(&["about", key]).to_owned())
     }
 
     async fn retrieve(&mut self, filter: &str) -> Result<Vec<Object>, Fault> {
