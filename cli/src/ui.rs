@@ -30,6 +30,11 @@ pub struct Ui {
 #[error("standard output was closed")]
 struct Closed;
 
+/// The command has said all that it has to, and ends with this status.
+#[derive(Debug, thiserror::Error)]
+#[error("exit status {0}")]
+pub struct Exit(pub u8);
+
 impl Ui {
     pub fn is_json(&self) -> bool {
         self.output == Format::Json
@@ -74,6 +79,9 @@ impl Ui {
     }
 
     pub fn fail(&self, error: &anyhow::Error) -> ExitCode {
+        if let Some(Exit(status)) = error.downcast_ref() {
+            return ExitCode::from(*status);
+        }
         if error.is::<Closed>() {
             // As if killed by SIGPIPE: quiet, and not a claim that the command finished.
             return ExitCode::from(141);

@@ -1,11 +1,6 @@
-//! A volume that every host can write to, as on a SAN, and the one-writer checker.
-//!
-//! Writers append `TIME HOST WRITER` lines to one file. The checker goes by their order in the file, which is the
-//! order in which the writes really landed, and trusts no clock.
+//! A volume that every host can write to, as on a SAN. [`picket_volume`] has its judge, and the writer for pods.
 
 use std::{
-    collections::BTreeMap,
-    fmt,
     fs::{self, File},
     io::{Read, Seek, SeekFrom, Write as _},
     path::Path,
@@ -14,62 +9,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+pub use picket_volume::{Overlap, Write, overlaps};
 
 use crate::{
     lab::{Host, LOGS, Service, Unit, VOLUMES},
     time::{holds_for, millis, now, wait_for},
 };
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Write {
-    /// On the clock of [`now`].
-    pub at: f64,
-    pub host: String,
-    /// A pod's UID, or a name that the lab gave.
-    pub writer: String,
-    /// Not a write, but the moment at which the lab gave this writer the volume.
-    pub grant: bool,
-}
-
-impl Write {
-    fn parse(line: &str) -> Option<Self> {
-        let (at, host, writer, grant) = match line.split(' ').collect::<Vec<_>>()[..] {
-            [at, host, writer] => (at, host, writer, false),
-            [at, host, writer, "granted"] => (at, host, writer, true),
-            _ => return None,
-        };
-        Some(Self { at: at.parse().ok()?, host: host.into(), writer: writer.into(), grant })
-    }
-}
-
-/// A writer wrote after the volume had passed to a later one.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Overlap {
-    /// The first sign of the later writer.
-    pub successor: Write,
-    /// The last write of the earlier one.
-    pub stale: Write,
-}
-
-impl fmt::Display for Overlap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { successor: new, stale: old } = self;
-        write!(f, "{} on {} still wrote {:.2} s after ", old.writer, old.host, old.at - new.at)?;
-        write!(f, "{} on {} took over at {:.2}", new.writer, new.host, new.at)
-    }
-}
-
-/// One for each writer that outlasted the start of the next.
-pub fn overlaps(writes: &[Write]) -> Vec<Overlap> {
-    let mut spans = BTreeMap::new();
-    for (index, write) in writes.iter().enumerate() {
-        spans.entry((&write.host, &write.writer)).or_insert((index, index)).1 = index;
-    }
-    let mut spans: Vec<_> = spans.into_values().collect();
-    spans.sort_unstable();
-    let overlap = |last: usize, next: usize| Overlap { successor: writes[next].clone(), stale: writes[last].clone() };
-    spans.windows(2).filter(|pair| pair[0].1 > pair[1].0).map(|pair| overlap(pair[0].1, pair[1].0)).collect()
-}
 
 #[derive(Clone)]
 pub struct Volume {
@@ -170,37 +115,11 @@ impl Volume {
     }
 }
 
-/// The writer itself, which runs on a host.
+/// The writer for a host that has no kubelet.
 pub fn write_for_ever(file: &Path, host: &str, writer: &str) -> Result<()> {
     let mut file = File::options().append(true).open(file)?;
     loop {
         file.write_all(format!("{:.4} {host} {writer}\n", now()).as_bytes())?;
         thread::sleep(millis(50));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn stale(lines: &[&str]) -> Vec<f64> {
-        let writes: Vec<_> = lines.iter().map(|line| Write::parse(line).unwrap()).collect();
-        overlaps(&writes).iter().map(|overlap| overlap.stale.at).collect()
-    }
-
-    #[test]
-    fn a_clean_handover_passes_even_back_to_the_same_host() {
-        assert!(stale(&["1 a x", "2 a x", "3 b y granted", "4 b y", "5 a z"]).is_empty());
-    }
-
-    #[test]
-    fn a_write_after_a_successor_is_found_whatever_its_clock_says() {
-        assert_eq!(stale(&["1 a x", "3 b y", "2 a x", "4 b y"]), [2.0]);
-        assert_eq!(stale(&["1 a x", "2 b y", "3 c z", "4 a x"]), [4.0]);
-    }
-
-    #[test]
-    fn a_grant_counts_before_the_first_write() {
-        assert_eq!(stale(&["1 a x", "2 b y granted", "3 a x", "4 b y"]), [3.0]);
     }
 }

@@ -104,7 +104,7 @@ impl Choice {
         }
     }
 
-    async fn client(&self) -> Result<Client> {
+    pub async fn client(&self) -> Result<Client> {
         let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
         let options = KubeConfigOptions { context: self.context.clone(), ..<_>::default() };
         let config = match file {

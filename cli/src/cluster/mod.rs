@@ -30,7 +30,7 @@ const READ_PATIENCE: Duration = Duration::from_secs(3);
 const ORDER_PATIENCE: Duration = Duration::from_secs(15);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
-const UNSURE: &str = "the order may or may not have been carried out; look at `picket events`";
+pub const UNSURE: &str = "the order may or may not have been carried out; look at `picket events`";
 const NO_WAY_IN: &str = "no bundle and no kubeconfig: pass --bundle or --kubeconfig, or copy the admin folder from \
                          `picket init` to ~/.config/picket/admin";
 
@@ -66,8 +66,19 @@ impl Target {
         let kubernetes::Tunnels { credentials, coordinators } = self.kubernetes.open()?;
         Ok(Cluster { has_routes: false, ..Cluster::direct(credentials, &coordinators) })
     }
+
+    /// For a command that needs both. A bundle that is named is then used beside the kubeconfig.
+    pub async fn open_with_kubernetes(&self) -> Result<(Cluster, kube::Client)> {
+        let cluster = if self.bundle.is_some() { Cluster::open(&self.bundle()?)? } else { self.open()? };
+        let client = self.kubernetes.client().await.map_err(|error| match error.to_string() == NO_WAY_IN {
+            true => anyhow!("no kubeconfig: pass --kubeconfig"),
+            false => error,
+        });
+        Ok((cluster, client?))
+    }
 }
 
+#[derive(Clone)]
 pub struct Cluster {
     credentials: Credentials,
     /// The bundle's coordinators, and those that they have told of.

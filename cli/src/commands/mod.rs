@@ -12,6 +12,7 @@ mod demo;
 mod device;
 mod doctor;
 mod etcd;
+mod drill;
 mod events;
 mod explain;
 mod import;
@@ -48,6 +49,7 @@ pub enum Command {
     Explain(explain::Args),
     Doctor(doctor::Args),
     Report(report::Args),
+    Drill(drill::Args),
     Fence(node::Fence),
     Confirm(node::Confirm),
     Trust(node::Trust),
@@ -83,6 +85,7 @@ impl Command {
             Self::Explain(args) => explain::run(args, ui),
             Self::Doctor(args) => doctor::run(args, ui),
             Self::Report(args) => report::run(args, ui),
+            Self::Drill(args) => drill::run(args, ui),
             Self::Fence(args) => node::fence(args, ui),
             Self::Confirm(args) => node::confirm(args, ui),
             Self::Trust(args) => node::trust(args, ui),

@@ -1,10 +1,12 @@
 //! Workloads whose pods log each of their writes.
 
 use anyhow::{Context, Result, ensure};
+use picket_volume::writer_container;
 use serde_json::{Value, json};
 
 use super::{IMAGE, Kubernetes, condition, csi::DRIVER, is_terminating, meta};
 use crate::{
+    json::merge,
     lab::Host,
     time::wait_for,
     volume::{Volume, Write},
@@ -19,17 +21,8 @@ pub fn idle_pod() -> Value {
 
 /// The spec of a pod that writes ten times a second, under its UID, to the volume `source`.
 pub fn writer_pod(mut source: Value) -> Value {
-    let script =
-        "trap exit TERM; while :; do read t _ </proc/uptime; echo $t $NODE $POD >>/data/writes; usleep 100000; done";
-    let env = |name: &str, field: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}});
     source["name"] = "data".into();
-    let mut pod = idle_pod();
-    pod["volumes"] = json!([source]);
-    let container = &mut pod["containers"][0];
-    container["command"] = json!(["sh", "-c", script]);
-    container["env"] = json!([env("NODE", "spec.nodeName"), env("POD", "metadata.uid")]);
-    container["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
-    pod
+    json!({"automountServiceAccountToken": false, "volumes": [source], "containers": [writer_container(IMAGE)]})
 }
 
 /// A StatefulSet of one pod, on a ReadWriteOnce volume.
@@ -48,6 +41,18 @@ impl Kubernetes {
         self.api.create(&path, &json!({"metadata": {"name": name}, "spec": spec}))
     }
 
+    /// Creates the volume `name`, and its PersistentVolume, whose spec also has `extra`.
+    pub fn create_volume(&self, name: &str, extra: Value) -> Result<Volume> {
+        let volume = Volume::new(name)?;
+        let driver = json!({"metadata": {"name": DRIVER}, "spec": {"attachRequired": true}});
+        self.api.ensure("/apis/storage.k8s.io/v1/csidrivers", &driver)?;
+        let mut spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"],
+            "csi": {"driver": DRIVER, "volumeHandle": name}});
+        merge(&mut spec, &extra);
+        self.api.create("/api/v1/persistentvolumes", &json!({"metadata": {"name": name}, "spec": spec}))?;
+        Ok(volume)
+    }
+
     /// Creates the volume `name` and a StatefulSet that writes to it. Only a real kubelet runs the writer.
     pub fn create_database(&self, name: &str) -> Result<Database> {
         self.create_database_on(name, json!({}))
@@ -55,11 +60,8 @@ impl Kubernetes {
 
     /// The same, on the Nodes that have these labels.
     pub fn create_database_on(&self, name: &str, labels: Value) -> Result<Database> {
-        let (volume, size, modes) = (Volume::new(name)?, json!({"storage": "1Gi"}), ["ReadWriteOnce"]);
-        let driver = json!({"metadata": {"name": DRIVER}, "spec": {"attachRequired": true}});
-        self.api.ensure("/apis/storage.k8s.io/v1/csidrivers", &driver)?;
-        let spec = json!({"capacity": size, "accessModes": modes, "csi": {"driver": DRIVER, "volumeHandle": name}});
-        self.api.create("/api/v1/persistentvolumes", &json!({"metadata": {"name": name}, "spec": spec}))?;
+        let (volume, size, modes) =
+            (self.create_volume(name, json!({}))?, json!({"storage": "1Gi"}), ["ReadWriteOnce"]);
         let spec =
             json!({"accessModes": modes, "volumeName": name, "storageClassName": "", "resources": {"requests": size}});
         let claims = "/api/v1/namespaces/default/persistentvolumeclaims";

@@ -1,5 +1,6 @@
 //! Picket with Kubernetes, always under the rights of deploy/rbac.yaml. This file has what the scenarios share.
 
+pub mod drill;
 pub mod evidence;
 pub mod failover;
 pub mod fast_reboot;
