@@ -86,11 +86,11 @@ pub fn convert(inputs: &[Input], output: &mut Output) -> Result<()> {
     // With no NodeHealthCheck to say what is in use, all of it is.
     if checks.is_empty() {
         resets_itself.iter().take(1).for_each(|name| output.draft.use_watchdogs(name, &mut output.notes));
-        return templates.iter().try_for_each(|template| far::add(template, &secrets, output));
+        return far::add(&templates.iter().collect::<Vec<_>>(), &secrets, output);
     }
     set_guards(&checks, &mut output.draft, &mut output.notes);
     set_timing(&checks, &mut output.draft, &mut output.notes)?;
-    let mut used = vec![false; templates.len()];
+    let mut used = Vec::new();
     for check in &checks {
         note_settings(check, &mut output.notes);
         for Reference { kind, name, namespace } in steps(&check.spec) {
@@ -98,11 +98,8 @@ pub fn convert(inputs: &[Input], output: &mut Output) -> Result<()> {
                 |template: &Template| template.name == *name && template.metadata.is_in(namespace.as_deref());
             match (&**kind, templates.iter().position(is_meant)) {
                 (SELF_TEMPLATE, _) => output.draft.use_watchdogs(name, &mut output.notes),
-                (templates::KIND, Some(index)) if used[index] => {}
-                (templates::KIND, Some(index)) => {
-                    used[index] = true;
-                    far::add(&templates[index], &secrets, output)?;
-                }
+                (templates::KIND, Some(index)) if used.contains(&index) => {}
+                (templates::KIND, Some(index)) => used.push(index),
                 (templates::KIND, None) => {
                     output.notes.add(name, format_args!("this {kind} is not in the input: add it for its devices"));
                 }
@@ -113,10 +110,10 @@ pub fn convert(inputs: &[Input], output: &mut Output) -> Result<()> {
             }
         }
     }
-    for (template, _) in templates.iter().zip(used).filter(|(_, used)| !used) {
+    for (_, template) in templates.iter().enumerate().filter(|(index, _)| !used.contains(index)) {
         output.notes.add(&template.name, "it is left out: no NodeHealthCheck uses it");
     }
-    Ok(())
+    far::add(&used.into_iter().map(|index| &templates[index]).collect::<Vec<_>>(), &secrets, output)
 }
 
 /// In the order in which they are tried.

@@ -203,4 +203,9 @@ fn two_strips_in_two_templates_become_one_level() {
     let (spec, _) = import(&Desk::new(), &(strip("left") + &strip("right")));
     let outlet = |ip| json!({"agent": {"name": "fence_apc", "options": {"ip": ip, "plug": "1"}}});
     assert_eq!(spec["nodes"]["w1"]["fence"], json!([{"all": [outlet("left"), outlet("right")]}]));
+
+    // This one is for every node, and so for w1 too.
+    let any = template("any", "{agent: fence_apc, sharedparameters: {-a: '{{.NodeName}}-strip', -n: 1}}");
+    let (spec, _) = import(&Desk::new(), &(any + &strip("right")));
+    assert_eq!(spec["nodes"]["w1"]["fence"], json!([{"all": [outlet("w1-strip"), outlet("right")]}]));
 }

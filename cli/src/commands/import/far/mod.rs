@@ -32,14 +32,21 @@ pub fn convert(inputs: &[Input], output: &mut Output) -> Result<()> {
         }
     }
     ensure!(!templates.is_empty(), "the input holds no {}", templates::KIND);
-    templates.iter().try_for_each(|template| add(template, &secrets, output))
+    add(&templates.iter().collect::<Vec<_>>(), &secrets, output)
 }
 
-/// Gives each of the template's nodes one more level.
-pub fn add(template: &Template, secrets: &Secrets, Output { draft, files, notes }: &mut Output) -> Result<()> {
-    let agent = template.spec.agent.as_deref().with_context(|| format!("{} names no agent", template.name))?;
-    let mut import = Import { secrets, template, agent, files, notes, absent_secret: None };
-    import.add_to(draft).with_context(|| template.name.clone())
+/// Each template gives each of its nodes one more level.
+pub fn add(templates: &[&Template], secrets: &Secrets, Output { draft, files, notes }: &mut Output) -> Result<()> {
+    let mut on_strips = BTreeSet::new();
+    for strip in templates.iter().filter(|template| template.may_be_strip()) {
+        on_strips.extend(strip.nodes().with_context(|| strip.name.clone())?);
+    }
+    for template in templates {
+        let agent = template.spec.agent.as_deref().with_context(|| format!("{} names no agent", template.name))?;
+        let mut import = Import { secrets, template, agent, files, notes, absent_secret: None };
+        import.add_to(draft, &on_strips).with_context(|| template.name.clone())?;
+    }
+    Ok(())
 }
 
 struct Import<'a> {
@@ -66,12 +73,15 @@ impl Import<'_> {
         self.notes.add(&self.template.name, note);
     }
 
-    fn add_to(&mut self, draft: &mut Draft) -> Result<()> {
+    fn add_to(&mut self, draft: &mut Draft, on_strips: &BTreeSet<Name>) -> Result<()> {
         self.note_settings();
-        let spec = &self.template.spec;
-        let by_parameter = spec.nodeparameters.iter().flatten().flat_map(|(_, nodes)| nodes);
-        let names = by_parameter.chain(&spec.node_secret_names).flat_map(Values::keys);
-        let names = names.map(|name| name.parse()).collect::<Result<BTreeSet<Name>, _>>()?;
+        let (mut names, shared) = (self.template.nodes()?, self.parameters(None)?);
+        let patterns: Vec<_> = shared.iter().filter(|(_, parameter)| parameter.templated).collect();
+        let fits_any_node = patterns.iter().any(|(option, _)| *option != "username");
+        // A node that another strip lists does not inherit `defaults`, and this strip feeds it too.
+        if fits_any_node && self.template.may_be_strip() {
+            names.extend(on_strips.iter().cloned());
+        }
         for name in &names {
             let parameters = self.parameters(Some(name)).with_context(|| name.to_string())?;
             if self.is_bmc() && !parameters.contains_key("ip") {
@@ -82,15 +92,11 @@ impl Import<'_> {
             self.append(draft.nodes.entry(name.clone()).or_default(), device, name.as_str());
         }
 
-        let shared = self.parameters(None)?;
-        let patterns: Vec<_> = shared.iter().filter(|(_, parameter)| parameter.templated).collect();
         if let Some((_, secret)) = patterns.iter().find(|(option, _)| flags::is_secret(option)) {
             let why = format!("{} differs for each node, so nodes that it does not list are left out", secret.flag);
             ensure!(!names.is_empty(), "{why}: list them under nodeparameters");
             self.note(why);
-        } else if patterns.iter().any(|(option, _)| *option != "username")
-            && (!self.is_bmc() || shared.contains_key("ip"))
-        {
+        } else if fits_any_node && (!self.is_bmc() || shared.contains_key("ip")) {
             self.note("it becomes `defaults`, which covers every node that the spec does not list");
             let device = self.level(shared)?;
             self.append(&mut draft.defaults, device, "defaults");

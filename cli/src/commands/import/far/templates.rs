@@ -1,12 +1,13 @@
 //! FAR's templates, picked out of the input.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use picket_core::names::Name;
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::commands::import::{
-    Notes,
+    Notes, flags,
     resources::{Metadata, Object, Values},
 };
 
@@ -61,5 +62,16 @@ impl Template {
             _ => return Ok(None),
         };
         Ok(Some(Self { name, metadata, spec }))
+    }
+
+    /// Those that it lists.
+    pub fn nodes(&self) -> Result<BTreeSet<Name>> {
+        let by_parameter = self.spec.nodeparameters.iter().flatten().flat_map(|(_, nodes)| nodes);
+        let names = by_parameter.chain(&self.spec.node_secret_names).flat_map(Values::keys);
+        Ok(names.map(|name| name.parse()).collect::<Result<_, _>>()?)
+    }
+
+    pub fn may_be_strip(&self) -> bool {
+        self.spec.agent.as_deref().is_some_and(flags::may_switch_outlets)
     }
 }
