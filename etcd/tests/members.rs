@@ -248,7 +248,7 @@ async fn no_acknowledged_write_is_lost_in_takeovers_on_alternating_sides() {
     assert!(programs.len() == 2 || !is_required, "`make setup` installs two builds of etcd, and there is {programs:?}");
     programs.extend(paths("PICKET_TEST_ETCD").into_iter().filter(|path| !path.as_os_str().is_empty()));
     println!("testing {programs:?}");
-    programs.into_iter().map(takeovers).collect::<JoinSet<_>>().join_all().await;
+    futures_util::future::join_all(programs.into_iter().map(takeovers)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,6 +1,7 @@
 //! The simulation and the models hold, reach what they are meant to, and notice when a safety rule is weakened.
 
 mod mutants;
+mod pair;
 mod simulation;
 
 use picket_sim::model::{Shape, explore};

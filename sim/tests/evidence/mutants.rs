@@ -2,16 +2,21 @@
 
 use picket_core::mutant::{Mutant, switch_to};
 use picket_sim::{
-    Promise,
+    Promise, Run,
     model::{Shape, explore},
-    run,
+    pair, run,
 };
 
 use crate::simulation::SEEDS;
 
-/// Within the seeds that pass without the mutant.
 #[track_caller]
 fn assert_simulation_catches(mutant: Mutant, promise: Promise) {
+    assert_seeds_catch(run, mutant, promise);
+}
+
+/// Within the seeds that pass without the mutant.
+#[track_caller]
+fn assert_seeds_catch(run: fn(u64, bool) -> Run, mutant: Mutant, promise: Promise) {
     switch_to(Some(mutant));
     let caught =
         (0..SEEDS).filter_map(|seed| run(seed, false).violation).find(|violation| violation.promise == promise);
@@ -141,4 +146,35 @@ fn a_leader_that_never_hands_over() {
 #[test]
 fn a_missing_kubeconfig_for_a_missing_kubernetes() {
     assert_simulation_catches(Mutant::OwnKubeconfig, Promise::ItFinishes);
+}
+
+#[test]
+fn a_box_that_goes_on_in_a_boot_that_was_never_admitted() {
+    assert_model_catches(Mutant::FreshBootGoesOn, Shape::Pair);
+    assert_seeds_catch(pair::run, Mutant::FreshBootGoesOn, Promise::QuorumDecides);
+}
+
+#[test]
+fn a_right_that_is_not_committed() {
+    assert_model_catches(Mutant::UncommittedRight, Shape::Pair);
+}
+
+#[test]
+fn a_right_that_the_tail_of_the_log_takes_away() {
+    assert_model_catches(Mutant::TailUnread, Shape::Pair);
+}
+
+#[test]
+fn a_peers_silence_for_a_reading() {
+    assert_seeds_catch(pair::run, Mutant::NoReading, Promise::QuorumDecides);
+}
+
+#[test]
+fn both_boxes_in_the_same_turn() {
+    assert_seeds_catch(pair::run, Mutant::NoTurns, Promise::NoHarm);
+}
+
+#[test]
+fn a_vote_before_etcd_has_caught_up() {
+    assert_seeds_catch(pair::run, Mutant::VoteBeforeEtcd, Promise::ItFinishes);
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use picket_sim::{Plan, Tally, run};
+use picket_sim::{Plan, Run, Tally, run};
 use picket_spec::Spec;
 
 pub const SEEDS: u64 = 2000;
@@ -66,8 +66,8 @@ const RARE: &[(&str, &[&str])] = &[
     ),
 ];
 
-#[test]
-fn every_seed_keeps_the_four_promises_and_together_they_reach_the_rare_branches() {
+/// Every seed must keep the four promises, and together they must reach the `rare` branches.
+pub fn play_all(run: fn(u64, bool) -> Run, rare: &[(&str, &[&str])]) -> Tally {
     let mut tally = Tally::default();
     for seed in 0..SEEDS {
         let run = run(seed, false);
@@ -77,9 +77,15 @@ fn every_seed_keeps_the_four_promises_and_together_they_reach_the_rare_branches(
         tally.merge(run.tally);
     }
     println!("{tally}");
-    let all = RARE.iter().flat_map(|(group, names)| names.iter().map(move |name| (*group, *name)));
+    let all = rare.iter().flat_map(|(group, names)| names.iter().map(move |name| (*group, *name)));
     let missed: Vec<_> = all.filter(|(group, name)| tally.count(group, name) == 0).collect();
     assert_eq!(missed, [], "no seed reached these");
+    tally
+}
+
+#[test]
+fn every_seed_keeps_the_four_promises_and_together_they_reach_the_rare_branches() {
+    let tally = play_all(run, RARE);
     assert_eq!(tally.count("releasing", "bootId"), 0, "the defaults accept only sound evidence");
 }
 

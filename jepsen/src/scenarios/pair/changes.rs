@@ -54,7 +54,10 @@ pub fn run(lab: &Lab) -> Result<()> {
         b.power_cut()?;
         let waits = |status: &Value| status["pair"]["waitingFor"].to_string().contains("picket confirm b");
         site.wait_for_status("a to ask for an operator", waits)?;
-        holds_for(secs(8), "it waits", || Ok(ensure!(site.status()?["stale"] == true, "it went on alone")))?;
+        holds_for(secs(8), "it waits", || {
+            ensure!(site.status()?["stale"] == true, "it went on alone");
+            Ok(())
+        })?;
         site.admin(&["confirm", "b", "--yes"])?;
         site.wait_for_event("b", epoch, "released")?;
         bmcs[1].set_mode(BmcMode::Working)?;
