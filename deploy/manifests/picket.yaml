@@ -291,6 +291,7 @@ spec:
             - --home=/var/lib/picket-coordinator
             - --pod=/config/pod.yaml
             - --manifests=/manifests
+            - "--host-manifests=/etc/kubernetes/manifests"
             - --metrics-port=7422
             - "--image=localhost/picket:0.2.0"
             - --

@@ -1,7 +1,7 @@
 //! The five calls of etcd's API that a pair needs, with only the fields that it reads. etcd's own client crate needs
 //! `protoc` to build.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
@@ -37,9 +37,11 @@ struct Members {
 }
 
 #[derive(prost::Message)]
-struct Header {
+pub struct Header {
+    #[prost(uint64, tag = "1")]
+    pub cluster_id: u64,
     #[prost(uint64, tag = "2")]
-    member_id: u64,
+    pub member_id: u64,
 }
 
 #[derive(prost::Message)]
@@ -69,28 +71,23 @@ pub struct Api(Endpoint);
 impl Api {
     /// It shows the member's peer certificate, which kubeadm issues for clients too.
     pub fn new(manifest: &Manifest) -> Result<Self> {
-        let url = manifest.flag("listen-client-urls")?.split(',').next().unwrap_or_default();
-        let url = url.replace("//0.0.0.0:", "//127.0.0.1:");
+        let url = manifest.first_url("listen-client-urls")?.replace("//0.0.0.0:", "//127.0.0.1:");
         let endpoint = Endpoint::from_shared(url.clone()).with_context(|| format!("etcd listens on {url:?}"))?;
         if !url.starts_with("https:") {
             return Ok(Self(endpoint));
         }
-        let file = |flag| {
-            let path = manifest.flag(flag)?;
-            fs::read(path).with_context(|| format!("cannot read {path}, which etcd's --{flag} names"))
-        };
         let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         let tls = ClientTlsConfig::new()
             .domain_name(host)
-            .ca_certificate(Certificate::from_pem(file("trusted-ca-file")?))
-            .identity(Identity::from_pem(file("peer-cert-file")?, file("peer-key-file")?));
+            .ca_certificate(Certificate::from_pem(manifest.file("trusted-ca-file")?))
+            .identity(Identity::from_pem(manifest.file("peer-cert-file")?, manifest.file("peer-key-file")?));
         Ok(Self(endpoint.tls_config(tls).context("cannot use etcd's certificates")?))
     }
 
-    /// Its member's id, and its version.
-    pub async fn status(&self) -> Result<(u64, String)> {
+    /// Its ids, and its version.
+    pub async fn status(&self) -> Result<(Header, String)> {
         let status: Status = self.call("Maintenance/Status", ()).await?;
-        Ok((status.header.unwrap_or_default().member_id, status.version))
+        Ok((status.header.unwrap_or_default(), status.version))
     }
 
     /// As this member knows them, which takes no quorum.

@@ -2,13 +2,13 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
-    io,
+    io::{self, Read},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use picket_proto::bundle;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
@@ -17,14 +17,13 @@ use super::Survey;
 const SURVEY: &str = "members.json";
 /// Of each kind.
 const COPIES_KEPT: usize = 2;
+const BEFORE_TAKEOVER: &str = "before-takeover";
+const SET_ASIDE: &str = "set-aside";
+/// The database begins with two pages that every commit changes one of. No page is larger than 64 KiB.
+const META_PAGES: u64 = 128 << 10;
 const DIES_WITHIN: Duration = Duration::from_secs(20);
 
 pub struct Data(PathBuf);
-
-/// No etcd runs on the data while this lives. One that starts waits for the database's lock before it reads its log.
-pub struct Stopped {
-    _lock: Option<File>,
-}
 
 impl Data {
     pub fn new(dir: &str) -> Self {
@@ -35,8 +34,13 @@ impl Data {
         self.0.join("member")
     }
 
-    pub fn wal(&self) -> PathBuf {
-        self.member().join("wal")
+    fn database(&self) -> PathBuf {
+        self.member().join("snap/db")
+    }
+
+    pub fn require_database(&self) -> Result<()> {
+        ensure!(self.database().is_file(), "etcd's database is not at {}", self.database().display());
+        Ok(())
     }
 
     fn ours(&self) -> Result<PathBuf> {
@@ -55,16 +59,16 @@ impl Data {
         Ok(serde_json::from_str(&bundle::read_text(&self.0.join("picket").join(SURVEY))?)?)
     }
 
-    /// Kills it: told to stop, an etcd with no quorum takes seconds. All that it acknowledged is on disk.
-    pub fn stop(&self) -> Result<Stopped> {
-        let (path, until) = (self.member().join("snap/db"), Instant::now() + DIES_WITHIN);
+    /// Kills it: told to stop, an etcd with no quorum takes seconds. One that starts waits for the lock that this gives.
+    fn stop(&self) -> Result<Option<File>> {
+        let (path, until) = (self.database(), Instant::now() + DIES_WITHIN);
         let database = match File::open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Stopped { _lock: None }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.with_context(|| format!("cannot open {}", path.display()))?,
         };
         loop {
             match database.try_lock() {
-                Ok(()) => return Ok(Stopped { _lock: Some(database) }),
+                Ok(()) => return Ok(Some(database)),
                 Err(TryLockError::WouldBlock) => kill_etcd_with(&database)?,
                 Err(TryLockError::Error(error)) => return Err(error).context("cannot lock etcd's database"),
             }
@@ -73,51 +77,91 @@ impl Data {
         }
     }
 
-    pub fn keep_copy(&self, _: &Stopped) -> Result<()> {
+    /// Once for each member that is to be removed. With no quorum etcd commits nothing, so it need not stop for this.
+    pub fn keep_copy(&self, leaver: u64) -> Result<()> {
+        if self.is_shelved(BEFORE_TAKEOVER, leaver) {
+            return Ok(());
+        }
         let spare = self.ours()?.join("unfinished");
         let copy = || {
-            fs::remove_dir_all(&spare).ok();
-            let latest = super::wal::segments(&self.wal())?.pop();
-            for folder in ["snap", "wal"] {
-                make_folder(&spare.join(folder))?;
-                for entry in fs::read_dir(self.member().join(folder))? {
-                    let (from, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
-                    let to = spare.join(folder).join(&name);
-                    if name == "db" || Some(&from) == latest.as_ref() {
-                        fs::copy(&from, &to).and_then(|_| File::open(&to)?.sync_all())?;
-                    } else if from.extension().is_some_and(|kind| kind == "wal" || kind == "snap" || kind == "db") {
-                        // etcd never writes to these again.
-                        fs::hard_link(&from, &to)?;
-                    }
+            // It writes its last commits out within a tenth of a second.
+            for _ in 0..10 {
+                fs::remove_dir_all(&spare).ok();
+                let before = self.meta_pages()?;
+                ["snap", "wal"]
+                    .iter()
+                    .try_for_each(|name| copy_folder(&self.member().join(name), &spare.join(name)))?;
+                if self.meta_pages()? == before {
+                    return self.shelve(&spare, BEFORE_TAKEOVER, leaver);
                 }
-                File::open(spare.join(folder))?.sync_all()?;
             }
-            self.shelve(&spare, "before-takeover")
+            bail!("its database keeps changing")
         };
         // A copy that filled the disk must not stay.
         let copied = copy().inspect_err(|_| drop(fs::remove_dir_all(&spare)));
         copied.with_context(|| format!("cannot keep a copy of etcd's data in {}", self.0.display()))
     }
 
-    pub fn set_aside(&self, _: &Stopped) -> Result<()> {
-        fs::remove_file(self.ours()?.join(SURVEY)).ok();
-        if self.member().exists() {
-            self.shelve(&self.member(), "set-aside").context("cannot set etcd's old data aside")?;
-        }
-        Ok(())
+    fn meta_pages(&self) -> Result<Vec<u8>> {
+        let mut pages = Vec::new();
+        File::open(self.database())?.take(META_PAGES).read_to_end(&mut pages)?;
+        Ok(pages)
     }
 
-    /// Moves a member's folder to `picket/KIND-NUMBER`, and removes the oldest of that kind.
-    fn shelve(&self, folder: &Path, kind: &str) -> Result<()> {
-        let ours = self.ours()?;
-        let number = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix(&format!("{kind}-"))?.parse().ok();
-        let mut numbers: Vec<u64> = fs::read_dir(&ours)?.flatten().filter_map(number).collect();
-        numbers.sort();
-        let place = |number| ours.join(format!("{kind}-{number}"));
-        fs::rename(folder, place(numbers.last().map_or(1, |last| last + 1)))?;
-        [&ours, &self.0].into_iter().try_for_each(|folder| File::open(folder)?.sync_all())?;
-        Ok(numbers.iter().rev().skip(COPIES_KEPT - 1).try_for_each(|&old| fs::remove_dir_all(place(old)))?)
+    /// So that etcd next starts as the member `successor`.
+    pub fn set_aside(&self, successor: u64) -> Result<()> {
+        let _lock = self.stop()?;
+        fs::remove_file(self.ours()?.join(SURVEY)).ok();
+        make_folder(&self.member())?;
+        self.shelve(&self.member(), SET_ASIDE, successor).context("cannot set etcd's old data aside")
     }
+
+    pub fn was_set_aside_for(&self, successor: u64) -> bool {
+        self.is_shelved(SET_ASIDE, successor)
+    }
+
+    /// The folders `picket/KIND-NUMBER-MEMBER`, oldest first. The member is the one that was removed, or that came next.
+    fn shelf(&self, kind: &str) -> Vec<(u64, u64, PathBuf)> {
+        let read = |entry: fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            let (number, member) = name.strip_prefix(kind)?.strip_prefix('-')?.split_once('-')?;
+            Some((number.parse().ok()?, u64::from_str_radix(member, 16).ok()?, entry.path()))
+        };
+        let mut shelf: Vec<_> =
+            fs::read_dir(self.0.join("picket")).into_iter().flatten().flatten().filter_map(read).collect();
+        shelf.sort();
+        shelf
+    }
+
+    fn is_shelved(&self, kind: &str, member: u64) -> bool {
+        self.shelf(kind).last().is_some_and(|(_, last, _)| *last == member)
+    }
+
+    /// Moves a member's folder to the shelf, and removes the oldest of that kind.
+    fn shelve(&self, folder: &Path, kind: &str, member: u64) -> Result<()> {
+        let (ours, shelf) = (self.ours()?, self.shelf(kind));
+        let number = shelf.last().map_or(1, |(last, ..)| last + 1);
+        fs::rename(folder, ours.join(format!("{kind}-{number}-{member:x}")))?;
+        [&ours, &self.0].into_iter().try_for_each(|folder| File::open(folder)?.sync_all())?;
+        Ok(shelf.iter().rev().skip(COPIES_KEPT - 1).try_for_each(|(.., old)| fs::remove_dir_all(old))?)
+    }
+}
+
+/// etcd writes only to its database and the last file of its log, so the others are linked.
+fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    make_folder(to)?;
+    let mut files = fs::read_dir(from)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_none_or(|kind| kind == "wal" || kind == "snap" || kind == "db"));
+    let last = files.iter().max().cloned();
+    for file in files {
+        let copy = to.join(file.file_name().unwrap_or_default());
+        if file.extension().is_none() || Some(&file) == last.as_ref() {
+            fs::copy(&file, &copy).and_then(|_| File::open(&copy)?.sync_all())?;
+        } else {
+            fs::hard_link(&file, &copy)?;
+        }
+    }
+    Ok(File::open(to)?.sync_all()?)
 }
 
 fn make_folder(path: &Path) -> Result<()> {

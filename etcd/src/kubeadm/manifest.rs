@@ -40,6 +40,16 @@ impl Manifest {
         value.with_context(|| format!("{} gives etcd no --{name}=VALUE", self.path.display()))
     }
 
+    pub fn first_url(&self, flag: &str) -> Result<&str> {
+        Ok(self.flag(flag)?.split(',').next().unwrap_or_default())
+    }
+
+    /// What is in the file that a flag names.
+    pub fn file(&self, flag: &str) -> Result<Vec<u8>> {
+        let path = self.flag(flag)?;
+        std::fs::read(path).with_context(|| format!("cannot read {path}, which etcd's --{flag} names"))
+    }
+
     /// Writes it with these flags. `start` must differ from that of the pod which runs.
     pub fn restart(&mut self, start: &str, flags: &[(&str, &str)]) -> Result<()> {
         let container = &mut self.pod["spec"]["containers"][0];

@@ -3,7 +3,7 @@
 mod api;
 mod data;
 mod manifest;
-mod wal;
+mod stand_in;
 
 use std::{path::Path, time::Duration};
 
@@ -19,13 +19,14 @@ use self::{
     api::{Api, Member},
     data::Data,
     manifest::Manifest,
+    stand_in::StandIn,
 };
 use crate::socket::Verb;
 
-/// Those whose log and start-up were read against [`wal`]. 3.7 takes its voters from elsewhere.
+/// Those whose protocol between peers, and whose data directory, were read against this code.
 const UNDERSTOOD: [&str; 3] = ["3.4", "3.5", "3.6"];
-/// For the kubelet to start etcd, and for etcd to replay its log.
-const STARTS_WITHIN: Duration = Duration::from_secs(90);
+/// For a member with no quorum to stand for election, and again for it to act on its peer's removal.
+const RAFT_ANSWERS: Duration = Duration::from_secs(10);
 /// For the kubelet to see a new manifest. The old one may tell an etcd with no data to found a cluster.
 const KUBELET_NOTICES: Duration = Duration::from_secs(2);
 const PEER_ANSWERS: Duration = Duration::from_millis(200);
@@ -34,6 +35,7 @@ const PEER_ANSWERS: Duration = Duration::from_millis(200);
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Survey {
     version: String,
+    cluster: u64,
     own: u64,
     others: Vec<Member>,
 }
@@ -86,10 +88,11 @@ impl Survey {
 impl Etcd {
     /// A learner refuses it, so one that answers is a voter.
     async fn survey(&self) -> Result<Survey> {
-        let (own, version) = self.api.status().await?;
+        let (ids, version) = self.api.status().await?;
+        let (cluster, own) = (ids.cluster_id, ids.member_id);
         let (own_entry, others): (Vec<_>, _) = self.api.members().await?.into_iter().partition(|other| other.id == own);
         ensure!(own_entry.iter().any(|member| !member.is_learner), "this box's member has no vote");
-        let survey = Survey { version, own, others };
+        let survey = Survey { version, cluster, own, others };
         block_in_place(|| self.data.remember(&survey))?;
         Ok(survey)
     }
@@ -99,55 +102,42 @@ impl Etcd {
         survey.require_understood()?;
         let voters = survey.other_voters().len() + 1;
         ensure!(voters == 2, "etcd has {voters} voting members, and a pair's has one on each box");
-        let found = block_in_place(|| wal::member_id(&self.data.wal()))?;
-        ensure!(found == Some(survey.own), "{} is not this member's log", self.data.wal().display());
-        Ok(())
+        self.data.require_database()
     }
 
-    async fn go_alone(&mut self) -> Result<()> {
-        let (survey, answers) = match self.survey().await {
-            Ok(survey) => (survey, true),
-            Err(error) => (self.data.recall().with_context(|| format!("{error:#}"))?, false),
+    async fn go_alone(&self) -> Result<()> {
+        let survey = match self.survey().await {
+            Ok(survey) => survey,
+            Err(error) => self.data.recall().with_context(|| format!("{error:#}"))?,
         };
-        let leaver = match survey.other_voters()[..] {
-            [] => survey.others.first(),
-            [voter] => Some(voter),
+        let leaver = match (&survey.other_voters()[..], survey.others.first()) {
+            ([], None) => return self.survey().await.map(drop),
+            ([], Some(learner)) => return self.api.remove(learner.id).await,
+            ([voter], _) => *voter,
             // It has outgrown the pair, and has a quorum of its own.
             _ => return Ok(()),
         };
-        if let Some(leaver) = leaver {
-            let has_quorum = answers && (leaver.is_learner || is_listening(leaver).await);
-            if !has_quorum || self.api.remove(leaver.id).await.is_err() {
-                block_in_place(|| self.drop_from_log(&survey, leaver.id))?;
-            }
+        if !is_listening(leaver).await || self.api.remove(leaver.id).await.is_err() {
+            survey.require_understood()?;
+            block_in_place(|| self.data.keep_copy(leaver.id))?;
+            let stand_in = StandIn::new(&self.manifest, &survey, leaver.id)?;
+            timeout(RAFT_ANSWERS, stand_in.leave()).await.context("etcd does not stand for election")??;
         }
-        let until = Instant::now() + STARTS_WITHIN;
+        let until = Instant::now() + RAFT_ANSWERS;
         loop {
             let is_alone = self.survey().await.and_then(|survey| {
                 ensure!(survey.other_voters().is_empty(), "it still has another voter");
                 Ok(())
             });
             if is_alone.is_ok() || Instant::now() >= until {
-                return is_alone.context("etcd has not come back alone");
+                return is_alone.context("etcd has not gone on alone");
             }
             sleep(Duration::from_millis(100)).await;
         }
     }
 
-    fn drop_from_log(&mut self, survey: &Survey, leaver: u64) -> Result<()> {
-        survey.require_understood()?;
-        // A new pod is not kept waiting for earlier crashes. It starts meanwhile, and waits for the lock.
-        self.manifest.restart(&format!("{:016x}", rand::random::<u64>()), &[])?;
-        let stopped = self.data.stop()?;
-        self.data.keep_copy(&stopped)?;
-        let uncommitted = wal::remove_member(&self.data.wal(), survey.own, leaver)?;
-        tracing::info!(uncommitted, "etcd's log now ends with the removal of the member {leaver:x}");
-        let others = survey.others.iter().filter(|member| member.id != leaver).cloned().collect();
-        self.data.remember(&Survey { others, ..survey.clone() })
-    }
-
     fn describe(&self) -> Result<Description> {
-        let url = self.manifest.flag("initial-advertise-peer-urls")?.split(',').next().unwrap_or_default().into();
+        let url = self.manifest.first_url("initial-advertise-peer-urls")?.into();
         Ok(Description { name: self.manifest.flag("name")?.into(), url })
     }
 
@@ -171,14 +161,13 @@ impl Etcd {
     }
 
     async fn join(&mut self, Invitation { member, cluster }: Invitation) -> Result<()> {
-        // A log that cannot be read is stale too.
-        if block_in_place(|| wal::member_id(&self.data.wal())).is_ok_and(|found| found == Some(member)) {
+        if self.data.was_set_aside_for(member) {
             return Ok(());
         }
         let flags = [("initial-cluster", cluster.as_str()), ("initial-cluster-state", "existing")];
         block_in_place(|| self.manifest.restart(&format!("{member:016x}"), &flags))?;
         sleep(KUBELET_NOTICES).await;
-        block_in_place(|| self.data.set_aside(&self.data.stop()?))
+        block_in_place(|| self.data.set_aside(member))
     }
 
     async fn promote(&self) -> Result<()> {
@@ -203,7 +192,7 @@ mod tests {
 
     #[test]
     fn a_version_that_was_not_read_is_refused() {
-        let survey = |version: &str| Survey { version: version.into(), own: 1, others: Vec::new() };
+        let survey = |version: &str| Survey { version: version.into(), cluster: 1, own: 1, others: Vec::new() };
         assert!(survey("3.6.4").require_understood().is_ok());
         for version in ["3.3.27", "3.7.0", "3.40.1", "4.0.0", ""] {
             assert!(survey(version).require_understood().unwrap_err().to_string().contains("3.4, 3.5, 3.6"));

@@ -178,11 +178,9 @@ impl World {
                 self.hosts[b].etcd.has_other_voter().then_some(()).ok_or("it is the only voter")?;
             }
             Errand::GoAlone => {
-                let answers = self.survey(b).is_ok();
+                self.survey(b).ok();
                 self.hosts[b].etcd.is_surveyed.then_some(()).ok_or("it is not known to vote")?;
-                if self.hosts[b].etcd.other.take().is_some() && !answers {
-                    self.restart_etcd(b);
-                }
+                self.etcd_runs(b).then(|| self.hosts[b].etcd.other = None).ok_or("it does not run")?;
                 self.survey(b)?;
             }
             Errand::Invite(_) => {

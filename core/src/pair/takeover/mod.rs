@@ -28,6 +28,8 @@ pub(super) struct Takeover {
     command: Option<Command>,
     /// The last command, and until when it may land.
     may_land: Option<(Switch, Instant)>,
+    /// When the last command returned.
+    returned_at: Instant,
     /// In this silence: the commands that failed, when the last did, and how many a device accepted.
     failures: u32,
     failed_at: Instant,
@@ -91,6 +93,7 @@ impl Takeover {
             probes: BTreeMap::new(),
             command: None,
             may_land: None,
+            returned_at: Instant(0),
             failures: 0,
             failed_at: Instant(0),
             accepted: 0,
@@ -104,6 +107,11 @@ impl Takeover {
 
     pub fn command_may_land(&self, now: Instant) -> bool {
         self.command.is_some() || self.started.is_some() || self.may_land.is_some_and(|(_, until)| now < until)
+    }
+
+    /// Whether every command had landed by then, or never will.
+    fn had_landed_by(&self, at: Instant) -> bool {
+        self.returned_at < at && !self.command_may_land(at)
     }
 
     pub fn may_be_switching_on(&self, now: Instant) -> bool {
@@ -124,6 +132,7 @@ impl Takeover {
 
     pub fn switched(&mut self, result: Result<(), SwitchError>, now: Instant) {
         let Some(Command { level, switch, began, deadline }) = self.command.take() else { return };
+        self.returned_at = now;
         if switch == Switch::Off && result.as_ref().err().is_none_or(|failure| failure.error.may_land) {
             self.sent.insert(level.clone());
         }

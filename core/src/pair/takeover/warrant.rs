@@ -33,7 +33,7 @@ impl Pairing {
         takeover.follow(scene, node);
 
         // The log has taken the intent over, or the peer has outlived it.
-        let has_outlived = self.link.last.is_some() && !is_silent && !takeover.command_may_land(scene.now);
+        let has_outlived = !is_silent && self.link.echoed().is_some_and(|asked| takeover.had_landed_by(asked));
         let is_recorded = matches!(right, Right::Outright(_));
         takeover.intent.take_if(|intent| is_recorded || has_outlived || intent.epoch != node.current.epoch);
         if takeover.intent.is_none() {
@@ -116,7 +116,7 @@ impl Pairing {
         let on = takeover.found(node, Power::On, heard_at).filter(|(_, probe)| is_steady(probe));
         let on: Vec<_> = on.map(|(level, _)| level).collect();
         if on.is_empty() {
-            return Err("; none of its devices has been answering steadily".into());
+            return Err("; no device has steadily read it on".into());
         }
         let device = device(scene, peer, on[takeover.failures as usize % on.len()]);
         let is_turn = self.link.is_turn_of(&self.name, now..device.deadline);

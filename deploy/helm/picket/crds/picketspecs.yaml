@@ -3092,6 +3092,24 @@ spec:
                 description: Record what would have been done, and arm nothing.
                 nullable: true
                 type: boolean
+              pair:
+                description: >-
+                  Lets either of two coordinators go on alone, once it has proved the other off.
+                  `{}` takes the defaults.
+                nullable: true
+                properties:
+                  etcd:
+                    description: How the survivor's etcd is brought back. `kubeadm` unless given.
+                    enum:
+                    - kubeadm
+                    - command
+                    - none
+                    type: string
+                  preferred:
+                    description: The node that stays on if only the link is cut. The first by name unless given.
+                    nullable: true
+                    type: string
+                type: object
               strict:
                 description: Another way to write `defaults.strict`.
                 nullable: true

@@ -83,6 +83,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "A coordinator does not answer the leader"}
+      - alert: PicketPairExposed
+        expr: max by (cluster) (picket_pair_exposed) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The pair could not outlive the loss of a box"}
       - alert: PicketStorageFailed
         expr: max by (cluster, instance) (picket_storage_failed == 1 or picket_storage_writing_seconds > 10)
         labels: {severity: warning}

@@ -23,7 +23,7 @@ pub fn run(lab: &Lab) -> Result<()> {
     part(lab, "three become a pair, once nothing is missing", || {
         lacks(&spec(&bmcs, wish()), "this cluster has 3")?;
         site.apply(&spec(&bmcs[..1], wish()))?;
-        site.admin(&["member", "remove", &Site::coordinator_name(&c)])?;
+        site.admin(&["member", "remove", &Site::coordinator_name(&c), "--yes"])?;
         site.coordinator(&c).kill()?;
         lacks(&spec(&bmcs[..1], wish()), "gives b no power device")?;
         lacks(&spec(&bmcs, json!({})), "nothing listens")?;

@@ -194,7 +194,7 @@ impl Pairing {
             Step::Confirm if peer.is_off && !is_alone => {
                 let (committed, whole, vote) = self.standing(own, b);
                 // Where this log shows that the peer may have gone on, the operator need not know.
-                let is_misled = peer_is_alone && !own.log.entries().iter().any(|entry| entry.footing(b, 0).is_away);
+                let is_misled = peer_is_alone && !committed.is_away && !whole.is_away;
                 (may_be_current(committed, whole, vote) && !is_misled).then(|| own.go_alone(peer, b))??;
             }
             Step::Elect if !own.leads && own.log.last().voters.includes(b) => {
