@@ -14,6 +14,7 @@ use picket_core::{
         procedure::{NodeView, PodView, Taint, Toleration},
     },
     state::Description,
+    time::WallTime,
 };
 
 /// Reboot and upgrade tools set this on a Node. Any value but "false" counts.
@@ -113,6 +114,7 @@ pub fn lease(lease: Lease) -> leases::Lease {
         name,
         version: lease.metadata.resource_version.unwrap_or_default(),
         holder: spec.holder_identity.unwrap_or_default(),
+        acquired: spec.acquire_time.map(|time| WallTime(time.0.as_millisecond().try_into().unwrap_or_default())),
         duration: spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs),
         owned,
     }

@@ -13,7 +13,7 @@ use crate::{
         leases::Found,
     },
     state::Node,
-    time::Instant,
+    time::{Instant, WallTime},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -68,9 +68,11 @@ impl Leader {
             _ => return false,
         };
         let is_off = self.was_off_after(view, name, node, boot_id, read);
+        let silence = view.observer.silence(epoch, view.now).filter(|silence| silence.ever);
+        let last_heard = silence.map(|silence| WallTime(view.time.0.saturating_sub(silence.plain.as_millis() as u64)));
         let Some((_, Search::Ended(found, _))) = self.leases.searches.get_mut(&epoch) else { return false };
         let removed = node.removed_pods();
-        let dead = found.held.extract_if(.., |held| held.is_dead(&removed, is_off));
+        let dead = found.held.extract_if(.., |held| held.is_dead(&removed, is_off, last_heard));
         let leases: Vec<_> = dead.map(|held| held.lease).collect();
         let some_are_left = !found.held.is_empty();
         if !leases.is_empty() {

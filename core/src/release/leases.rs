@@ -12,7 +12,7 @@ use super::{
     Pod, Progress,
     procedure::{Api, ApiError},
 };
-use crate::{mutant::Mutant, names::Name};
+use crate::{mutant::Mutant, names::Name, time::WallTime};
 
 /// A Lease that lasts for longer is somebody's lock, which may be meant to outlast a reboot.
 const LONGEST: Duration = Duration::from_secs(300);
@@ -24,6 +24,8 @@ pub struct Lease {
     pub version: String,
     /// Empty if nobody holds it.
     pub holder: String,
+    /// By its holder's clock.
+    pub acquired: Option<WallTime>,
     /// `None` if it never expires.
     pub duration: Option<Duration>,
     /// It belongs to another object, whose controller gives it a meaning of its own.
@@ -63,10 +65,12 @@ impl Lease {
 
 impl Held {
     /// `removed` are the pods of committed releases. `is_off` is evidence, from after the Lease was read, that the
-    /// machine runs nothing.
-    pub fn is_dead(&self, removed: &[Pod], is_off: bool) -> bool {
+    /// machine runs nothing. `last_heard` is of the fenced boot.
+    ///
+    /// A Lease that was acquired after that may be a later boot's, whatever a device says. Wall clocks only ever spare one.
+    pub fn is_dead(&self, removed: &[Pod], is_off: bool, last_heard: Option<WallTime>) -> bool {
         let is_removed = matches!(&self.by, Holder::Pods(pods) if pods.iter().all(|pod| removed.contains(pod)));
-        is_off || is_removed || Mutant::LeaseOnProofAlone.is_on()
+        is_off && self.lease.acquired <= last_heard || is_removed || Mutant::LeaseOnProofAlone.is_on()
     }
 }
 

@@ -10,6 +10,7 @@ use picket_core::{
         leases::{Held, Holder, Lease},
     },
     state::Phase,
+    time::WallTime,
 };
 
 use crate::{
@@ -56,7 +57,15 @@ fn a_machine_that_is_on_again_keeps_them() {
 }
 
 #[test]
-fn so_does_one_whose_node_shows_an_unknown_boot() {
+fn a_lease_that_was_acquired_after_the_boot_was_last_heard_is_kept_though_the_power_reads_off() {
+    let mut office = office(fenced(), Power::Off);
+    office.leases[0].lease.acquired = Some(WallTime(1));
+    office.lead(10_000, &[]);
+    assert_eq!(office.vacated, ["pod"]);
+}
+
+#[test]
+fn a_machine_whose_node_shows_an_unknown_boot_keeps_them() {
     let mut office = office(fenced(), Power::Off);
     office.shown_boot = Some("later".into());
     office.lead(10_000, &[]);

@@ -35,7 +35,12 @@ impl Kubernetes {
             ("kubelet-client-key", "admin.key"),
         ];
         let plain = || vec!["--etcd-servers=http://127.0.0.1:2379".into()];
-        Service::new(API_SERVER, [API_SERVER, "--allow-privileged"])
+        let mut service = Service::new(API_SERVER, [API_SERVER, "--allow-privileged"]);
+        if self.plan.stacked_etcd {
+            // kubeadm's is a static pod too, and so does not start before etcd.
+            service = service.after(["sh", "-c", "until grep -qsx etcd /proc/[0-9]*/comm; do sleep 0.2; done"]);
+        }
+        service
             .args(if self.plan.stacked_etcd { Self::stacked_etcd_flags() } else { plain() })
             .args([format!("--advertise-address={}", host.ip())])
             .args(["--service-cluster-ip-range=10.96.0.0/24", "--kubelet-preferred-address-types=InternalIP"])

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use picket_core::release::{leases::Lease, procedure::ApiError};
+use picket_core::{
+    release::{leases::Lease, procedure::ApiError},
+    time::WallTime,
+};
 
 use super::{World, trace};
 use crate::Promise;
@@ -19,6 +22,7 @@ struct Record {
     /// `None` once it is vacated.
     holder: Option<Elector>,
     version: u64,
+    acquired: WallTime,
     renewed: Duration,
 }
 
@@ -47,6 +51,7 @@ impl World {
 
     /// Each holder renews, and each other takes its Lease if that is vacant or has expired.
     pub fn hold_elections(&mut self) {
+        let time = self.wall_time();
         let connected = (0..self.machines.len()).filter(|&m| self.reaches_api(m));
         for elector in connected.flat_map(|m| self.electors(m)).collect::<Vec<_>>() {
             let Elections { leases, version } = &mut self.kubernetes.elections;
@@ -55,7 +60,9 @@ impl World {
             };
             if !leases.get(&elector.host_name()).is_some_and(is_taken) {
                 *version += 1;
-                let record = Record { holder: Some(elector), version: *version, renewed: self.now };
+                let own = leases.get(&elector.host_name()).filter(|record| record.holder == Some(elector));
+                let acquired = own.map_or(time, |record| record.acquired);
+                let record = Record { holder: Some(elector), version: *version, acquired, renewed: self.now };
                 leases.insert(elector.host_name(), record);
             }
         }
@@ -67,6 +74,7 @@ impl World {
             name: name.clone(),
             version: record.version.to_string(),
             holder: record.holder.map(|holder| format!("{}_unique", holder.host_name())).unwrap_or_default(),
+            acquired: Some(record.acquired),
             duration: Some(DURATION),
             owned: false,
         };

@@ -101,7 +101,10 @@ impl World {
 
     pub fn read_power(&mut self, caller: Caller, device: leader::Device) {
         let (m, level, left) = self.locate(caller, &device);
-        self.maybe_make_anew(m, 15);
+        // The reading that would bind the level is the one to race, and there are few of those.
+        let node = self.member(caller.seat).core.state.nodes.get(&device.node);
+        let would_bind = node.is_some_and(|node| node.current.is_live() && node.current.seen_on.is_empty());
+        self.maybe_make_anew(m, if would_bind { 60 } else { 15 });
         let there = self.device_delay(m, level, left);
         let back = self.device_delay(m, level, left - there);
         let (c, began) = (caller.seat, self.seat_time(caller.seat));
