@@ -5,6 +5,7 @@ use crate::{
     hearing::{self, LastHeard},
     names::Name,
     observer::Claimant,
+    power::Switch,
     rules::{Change, Command, Culprit, Way},
     state::{Incarnation, Node, ReleaseStage},
 };
@@ -32,7 +33,7 @@ impl Leader {
             let holder_heard = match view.state.nodes.get(name) {
                 None if leaving => continue,
                 None => None,
-                Some(node) if !self.outlived_power_actions(node, claimant) => continue,
+                Some(node) if !self.outlived_power_actions(view, node, claimant) => continue,
                 // With no Kubernetes its release is one entry away, and the new boot would cut that short.
                 Some(node) if !self.has_kubernetes(view) && node.current.is_proved() && is_pending(node) => continue,
                 Some(node) => match node.way_in(&claimant.claim, view.clock) {
@@ -55,9 +56,12 @@ impl Leader {
 
     /// A boot can claim its name and then be ended by a power command meant for the boot before. Admitting it would
     /// end the release, and leave the machine off.
-    fn outlived_power_actions(&self, node: &Node, claimant: &Claimant) -> bool {
+    fn outlived_power_actions(&self, view: View, node: &Node, claimant: &Claimant) -> bool {
         let last = self.attempts.get(&node.current.epoch).and_then(|attempts| attempts.off_possible_at);
-        node.current.switched_off().is_empty() || last.is_some_and(|last| claimant.echo > Some(last))
+        // A leader that was stalled has not seen the last moments of a command that failed.
+        let offs = node.actions.iter().filter(|action| action.switch == Switch::Off);
+        let ended = offs.map(|action| view.now.back(view.clock.since(action.until))).max();
+        node.current.switched_off().is_empty() || last.is_some() && claimant.echo > last.max(ended)
     }
 
     /// What the grantors say, once no answering one has heard the holder for `silence`. A coordinator must also have

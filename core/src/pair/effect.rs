@@ -7,7 +7,7 @@ use picket_spec::{Etcd, LevelId};
 use super::Word;
 use crate::{
     leader::Device,
-    names::{Epoch, Name},
+    names::Name,
     power::{PowerError, Reading, Switch, SwitchError},
     rules::{Command, Warrant},
 };
@@ -49,10 +49,10 @@ pub enum Reply {
     WentAlone,
 }
 
-/// The levels by which this box may have switched off one boot of its peer, and so may switch it on again.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The levels by which this box may have switched its peer off, and so may switch it on again. A command may land on a
+/// later boot than it was meant for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Intent {
-    pub epoch: Epoch,
     pub levels: BTreeSet<LevelId>,
 }
 

@@ -183,7 +183,8 @@ impl Pairing {
             _ => false,
         };
         let absent = self.peer_node(scene).filter(|_| holds).ok_or(Refusal::MayBeStale)?;
-        Ok(Command::Pair(PairChange::GoAlone { absent: absent.0.clone(), warrant }))
+        let commands = self.takeover.sent_offs(scene.now);
+        Ok(Command::Pair(PairChange::GoAlone { absent: absent.0.clone(), warrant, commands }))
     }
 
     /// An operator's word that `node` is off, where there is no quorum.

@@ -8,8 +8,9 @@ use super::{
 };
 use crate::{
     mutant::Mutant,
+    names::Name,
     rules::{PairChange, Warrant},
-    state::{Away, Stage},
+    state::{Away, Node, Stage},
 };
 
 /// Of two boxes that both went on alone, one that has been up this much longer has been doing the work.
@@ -65,7 +66,11 @@ impl Pairing {
             (Stage::Joining, progress) => {
                 self.errand(scene, Errand::Promote, &format!("the etcd of {node} to catch up"))?;
                 let has_caught_up = progress == Some(Progress::CaughtUp);
-                has_caught_up.then_some(Stage::CaughtUp).ok_or(format!("the etcd of {node} to learn that it votes"))?
+                has_caught_up.then_some(()).ok_or(format!("the etcd of {node} to learn that it votes"))?;
+                match uninformed_agent(scene) {
+                    Some(agent) => return Err(format!("the agent of {agent} to learn that {node} is back")),
+                    None => Stage::CaughtUp,
+                }
             }
             (Stage::CaughtUp, _) => return Ok(()),
         };
@@ -120,4 +125,16 @@ impl Pairing {
             self.effects.push(Effect::GiveWay);
         }
     }
+}
+
+/// One that is heard, and does not yet heartbeat to the box that returns. That would take it for dead, once alone.
+fn uninformed_agent<'a>(scene: Scene<'a>) -> Option<&'a Name> {
+    let state = &scene.me.state;
+    let is_behind = |node: &Node| {
+        let heard = scene.me.observer().heard(node.current.epoch);
+        let heard = heard.filter(|heard| scene.now.since(heard.at) < heard.allowance(scene.timing()));
+        heard
+            .is_some_and(|heard| heard.report().is_none_or(|report| report.revision < state.cluster.directory_revision))
+    };
+    state.nodes.iter().find(|(_, node)| node.current.is_running() && is_behind(node)).map(|(name, _)| name)
 }

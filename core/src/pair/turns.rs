@@ -36,8 +36,9 @@ impl Turns {
         let (pair, silence) = (state.cluster.pair.as_ref()?, state.spec.timing.silence);
         let node = |half: &Half| state.nodes.get(&half.node);
         let (preferred, other) = (node(&pair.preferred)?, node(&pair.other)?);
-        // Time to try each level, and to be late.
-        let turn_against = |levels: &[Level]| levels.iter().map(Level::timeout).sum::<Duration>() + silence / 2;
+        // Time to try each level, and to be late: the peer's agent may be heard a heartbeat after the origin.
+        let slack = state.spec.timing.heartbeat + silence / 2;
+        let turn_against = |levels: &[Level]| levels.iter().map(Level::timeout).sum::<Duration>() + slack;
         let (wait, turn) = (state.silence_of(other), turn_against(&other.settings.fence));
         // The other's turn, its doubt about the origin, and the drift at both ends.
         let gap = with_drift(turn_against(&preferred.settings.fence) + silence) + (wait + turn) / 8;

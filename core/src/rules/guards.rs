@@ -69,6 +69,8 @@ impl GuardInputs {
         let survivor = state.survivor_of(node);
         let is_outlasted = answering.clone().any(|member| survivor.is_some_and(|half| half.coordinator == member.name));
         let heartbeating = !absent && !self.suspects.contains(&epoch) && !is_outlasted;
+        // Nor does the box that is alone switch itself off for want of its agent.
+        let is_alive = heartbeating || state.is_paired(node) && !is_outlasted;
         let hosted = answering.filter(|member| node.hosts(name, member)).count();
 
         if *reason == Reason::Silent && node.current.is_in_stop_grace(&state.spec.timing, clock) {
@@ -84,7 +86,7 @@ impl GuardInputs {
             && self.control_plane_up.len() <= majority(self.control_plane)
         {
             Some(Guard::ControlPlaneMajority)
-        } else if heartbeating && hosted > 0 && self.answering.len() - hosted < majority(members.len()) {
+        } else if is_alive && hosted > 0 && self.answering.len() - hosted < majority(members.len()) {
             Some(Guard::CoordinatorMajority)
         } else if is_unhealthy(reason) && was_fenced_in_vain(node) && state.cluster.format > Format::FIRST {
             Some(Guard::NeverReady)

@@ -22,7 +22,7 @@ pub use self::{
     admission::Way,
     command::{Change, Command, CondemnRequest, Culprit, HealthSummary, Proposal},
     guards::GuardInputs,
-    pairing::{PairChange, Warrant},
+    pairing::{PairChange, SentOffs, Warrant},
     refusal::Refusal,
 };
 use crate::{

@@ -30,6 +30,7 @@ pub enum PairChange {
     GoAlone {
         absent: Name,
         warrant: Warrant,
+        commands: SentOffs,
     },
     Advance {
         number: u64,
@@ -43,13 +44,17 @@ pub enum Warrant {
     Power {
         epoch: Epoch,
         grounds: power::Grounds,
-        /// The levels that the survivor may have switched off, and for how long a command of its may still land.
-        switched_off: BTreeSet<LevelId>,
-        may_land_for: Duration,
     },
     Operator(manual::Grounds),
     /// It has been away since this decision.
     Away(u64),
+}
+
+/// The commands that the survivor sent with no quorum, and that the log has yet to take over.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SentOffs {
+    pub levels: BTreeSet<LevelId>,
+    pub may_land_for: Duration,
 }
 
 impl Draft<'_> {
@@ -73,9 +78,9 @@ impl Draft<'_> {
                 self.leave_behind(&node, false)?;
                 self.subject(&node)?.journal.note_with(Kind::Pair, "handed-over", "it is shutting down");
             }
-            PairChange::GoAlone { absent, warrant } => {
+            PairChange::GoAlone { absent, warrant, commands } => {
                 let was_by_word = away.is_some_and(|away| away.by_word);
-                let why = self.honour(&absent, warrant.clone())?;
+                let why = self.honour(&absent, warrant.clone(), commands)?;
                 self.leave_behind(&absent, was_by_word || matches!(warrant, Warrant::Operator(_)))?;
                 self.subject(&absent)?.journal.note_with(
                     Kind::Pair,
@@ -91,33 +96,40 @@ impl Draft<'_> {
     }
 
     fn leave_behind(&mut self, node: &Name, by_word: bool) -> Result<(), Refusal> {
-        let pair = self.state.cluster.pair.as_mut().filter(|pair| pair.sides(|half| half.node == *node).is_some());
-        let away = Away { node: node.clone(), number: self.state.applied, stage: Stage::Parting, by_word };
-        pair.ok_or(Refusal::NotThePeer)?.away = Some(away);
+        let cluster = &mut self.state.cluster;
+        let pair = cluster.pair.as_mut().ok_or(Refusal::NotThePeer)?;
+        let (half, _) = pair.sides(|half| half.node == *node).ok_or(Refusal::NotThePeer)?;
+        let voter = cluster.members.iter().find(|member| member.name == half.coordinator).cloned();
+        let coordinator = voter.or_else(|| pair.absence_of(half)?.coordinator.clone());
+        let number = self.state.applied;
+        pair.away = Some(Away { node: node.clone(), coordinator, number, stage: Stage::Parting, by_word });
         Ok(())
     }
 
     /// Records what the warrant proves of the node, and says it in words. One that was merely found off is left to the
     /// leader, whose guards apply.
-    fn honour(&mut self, name: &Name, warrant: Warrant) -> Result<String, Refusal> {
+    fn honour(&mut self, name: &Name, warrant: Warrant, commands: SentOffs) -> Result<String, Refusal> {
         match warrant {
             Warrant::Away(_) => Ok("it is away".into()),
             Warrant::Operator(grounds) => {
                 let why = format!("{} confirmed that it is off", grounds.by);
-                self.subject(name)?.confirm(grounds).map(|()| why)
+                let mut subject = self.subject(name)?;
+                subject.confirm(grounds)?;
+                subject.record_offs(commands);
+                Ok(why)
             }
-            Warrant::Power { epoch, grounds, switched_off, may_land_for } => {
+            Warrant::Power { epoch, grounds } => {
                 let node = self.state.node_in(name, epoch)?;
                 power::prove(grounds.clone(), node.trust(&grounds.level), &self.state.spec.timing)?;
                 let why = format!("{} read off", node.level_name(&grounds.level));
                 let too_often = is_over_hourly_limit(self.state, node, self.state.clock);
                 let mut subject = self.subject(name)?;
-                if !switched_off.is_empty() && subject.node.current.is_live() {
+                if !commands.levels.is_empty() && subject.node.current.is_live() {
                     subject.count_condemnation();
                     subject.condemn(Reason::Silent, grounds.heard.clone(), too_often);
                 }
+                subject.record_offs(commands);
                 if subject.node.current.awaits_proof() {
-                    switched_off.into_iter().for_each(|level| subject.record_off(level, may_land_for));
                     subject.prove_power(grounds)?;
                 }
                 Ok(why)
@@ -143,16 +155,16 @@ impl Draft<'_> {
 }
 
 impl Subject<'_> {
-    /// Of a command that was sent with no quorum.
-    fn record_off(&mut self, level: LevelId, may_land_for: Duration) {
-        let condemnation = self.node.current.condemnation_mut();
-        if condemnation.is_some_and(|condemnation| condemnation.switched_off.insert(level.clone())) {
-            self.journal.note(Kind::PoweringOff, format!("through {}", self.node.level_name(&level)));
-        }
-        if !may_land_for.is_zero() {
-            let until = self.clock + may_land_for;
-            let action = Action { id: self.number, switch: Switch::Off, level, until, first: false, returned: true };
-            self.node.actions.push(action);
+    fn record_offs(&mut self, SentOffs { levels, may_land_for }: SentOffs) {
+        for level in levels {
+            let condemnation = self.node.current.condemnation_mut();
+            if condemnation.is_some_and(|condemnation| condemnation.switched_off.insert(level.clone())) {
+                self.journal.note(Kind::PoweringOff, format!("through {}", self.node.level_name(&level)));
+            }
+            if !may_land_for.is_zero() {
+                let (id, until) = (self.number, self.clock + may_land_for);
+                self.node.actions.push(Action { id, switch: Switch::Off, level, until, first: false, returned: true });
+            }
         }
     }
 }

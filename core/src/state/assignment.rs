@@ -41,7 +41,7 @@ impl State {
                 && !self.is_short_of(node, Stage::Joining),
             directory: Directory {
                 revision: cluster.directory_revision,
-                coordinators: cluster.members.clone(),
+                coordinators: self.listeners(),
                 panel: cluster.panel.clone(),
                 denied: cluster.denied.clone(),
                 witnesses: witnesses.map(|(name, node)| (name.clone(), node.current.facts.addresses.clone())).collect(),

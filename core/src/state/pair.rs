@@ -3,7 +3,7 @@
 use picket_spec::Etcd;
 
 use super::{Node, State};
-use crate::names::Name;
+use crate::{message::Member, names::Name};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pair {
@@ -25,6 +25,8 @@ pub struct Half {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Away {
     pub node: Name,
+    /// As it was when it last voted.
+    pub coordinator: Option<Member>,
     /// The decision that left it behind.
     pub number: u64,
     pub stage: Stage,
@@ -83,6 +85,14 @@ impl State {
         let is_able = self.nodes.get(&peer.node).is_some_and(|peer| peer.current.is_live());
         let by_proof = pair.away.is_none() && is_able && node.has_trusted_level();
         (by_proof || pair.absence_of(own).is_some()).then_some(peer)
+    }
+
+    /// Those that the agents heartbeat to. A box that returns is among them before it votes, since it may be alone next.
+    pub(super) fn listeners(&self) -> Vec<Member> {
+        let (members, away) = (&self.cluster.members, self.cluster.pair.as_ref().and_then(|pair| pair.away.as_ref()));
+        let returning = away.filter(|away| away.stage >= Stage::Joining).and_then(|away| away.coordinator.as_ref());
+        let returning = returning.filter(|returning| members.iter().all(|member| member.name != returning.name));
+        members.iter().chain(returning).cloned().collect()
     }
 
     /// A box that is away stays a learner until its etcd has caught up.

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use picket_core::{names::Name, pair, state};
 
-use crate::mirror::{choice, record};
+use crate::{
+    documents::Member,
+    mirror::{choice, record},
+};
 
 record! {
     Pair = state::Pair {
@@ -21,13 +24,13 @@ record! {
 
     Away = state::Away {
         "node" node: Name,
+        "coordinator" coordinator: Option<Member>,
         "number" number: u64,
         "stage" stage: Stage,
         "byWord" by_word: bool,
     }
 
     Intent = pair::Intent {
-        "epoch" epoch: u64,
         "levels" levels: BTreeSet<String>,
     }
 }

@@ -14,6 +14,7 @@ use crate::{
     leader::Device,
     names::{Epoch, Name},
     power::{Power, PowerError, Reading, Switch, SwitchError},
+    rules::SentOffs,
     state::Node,
     time::{Instant, with_drift},
 };
@@ -68,6 +69,12 @@ struct Command {
     deadline: Instant,
 }
 
+impl Command {
+    fn lands_by(&self) -> Instant {
+        self.began + with_drift(self.deadline.since(self.began))
+    }
+}
+
 impl Look {
     fn power(&self, node: &Node, level: &Level) -> Result<Power, String> {
         let Some(result) = self.result.clone() else { return Ok(Power::Off) };
@@ -82,7 +89,7 @@ fn device(scene: Scene, (name, node): Peer, level: &Level) -> Device {
     Device { node: name.clone(), level: level.clone(), identity, instance, deadline: scene.now + level.timeout() }
 }
 
-fn trusted(node: &Node) -> impl DoubleEndedIterator<Item = &Level> {
+fn trusted(node: &Node) -> impl Iterator<Item = &Level> {
     node.settings.fence.iter().filter(|level| node.trusts(&level.id()))
 }
 
@@ -114,6 +121,13 @@ impl Takeover {
         self.returned_at < at && !self.command_may_land(at)
     }
 
+    pub fn sent_offs(&self, now: Instant) -> SentOffs {
+        let running = self.command.iter().filter(|command| command.switch == Switch::Off);
+        let until = running.clone().map(Command::lands_by).chain(self.may_land.map(|(_, until)| until)).max();
+        let levels = running.map(|command| &command.level).chain(&self.sent).cloned().collect();
+        SentOffs { levels, may_land_for: until.map_or(Duration::ZERO, |until| until.since(now)) }
+    }
+
     pub fn may_be_switching_on(&self, now: Instant) -> bool {
         let is_running = self.command.as_ref().is_some_and(|command| command.switch == Switch::On);
         is_running || self.may_land.is_some_and(|(switch, until)| switch == Switch::On && now < until)
@@ -131,7 +145,8 @@ impl Takeover {
     }
 
     pub fn switched(&mut self, result: Result<(), SwitchError>, now: Instant) {
-        let Some(Command { level, switch, began, deadline }) = self.command.take() else { return };
+        let Some(command) = self.command.take() else { return };
+        let (lands_by, Command { level, switch, began, .. }) = (command.lands_by(), command);
         self.returned_at = now;
         if switch == Switch::Off && result.as_ref().err().is_none_or(|failure| failure.error.may_land) {
             self.sent.insert(level.clone());
@@ -152,7 +167,8 @@ impl Takeover {
                 (self.failures, self.failed_at) = (self.failures + 1, now);
                 self.accepted += failure.accepted;
                 if failure.error.may_land {
-                    self.may_land = Some((switch, began + with_drift(deadline.since(began))));
+                    self.may_land =
+                        Some((switch, self.may_land.map_or(lands_by, |(_, earlier)| earlier.max(lands_by))));
                 }
             }
         }

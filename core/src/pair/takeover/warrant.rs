@@ -7,7 +7,7 @@ use crate::{
     mutant::Mutant,
     names::Epoch,
     pair::{
-        Effect, Intent, Pairing, Scene,
+        Effect, Pairing, Scene,
         forming::has_stopped,
         right::{Right, Vote},
     },
@@ -35,7 +35,7 @@ impl Pairing {
         // The log has taken the intent over, or the peer has outlived it.
         let has_outlived = !is_silent && self.link.echoed().is_some_and(|asked| takeover.had_landed_by(asked));
         let is_recorded = matches!(right, Right::Outright(_));
-        takeover.intent.take_if(|intent| is_recorded || has_outlived || intent.epoch != node.current.epoch);
+        takeover.intent.take_if(|_| is_recorded || has_outlived);
         if takeover.intent.is_none() {
             takeover.sent.clear();
         }
@@ -44,9 +44,9 @@ impl Pairing {
         }
         let waiting_for = match right {
             _ if !is_silent || is_recorded || self.standing(scene).2 == Vote::Only => None,
-            Right::OnProof(_) => self.seek_proof(scene, peer, heard_at).err(),
+            Right::OnProof(_) if node.has_trusted_level() => self.seek_proof(scene, peer, heard_at).err(),
             _ => {
-                self.switch_on_again(scene, peer, heard_at);
+                self.switch_on_again(scene, peer);
                 Some(match pair.away.as_ref().filter(|away| away.node != *name) {
                     Some(_) => format!("{name} to come back, since it went on alone and has the later data"),
                     None => format!("{name} to come back, or `picket confirm {name}`: this box may not judge it now"),
@@ -91,9 +91,7 @@ impl Pairing {
             return Err(format!("the power of {name} to read off, or `picket confirm {name}`{why}"));
         };
         let grounds = power::Grounds { level, read_ago: Some(now.since(read_at)), heard: self.heard(silent_for) };
-        let switched_off = self.takeover.sent.clone();
-        let may_land_for = self.takeover.may_land.map_or(Duration::ZERO, |(_, until)| until.since(now));
-        self.go(scene, Warrant::Power { epoch: node.current.epoch, grounds, switched_off, may_land_for });
+        self.go(scene, Warrant::Power { epoch: node.current.epoch, grounds });
         Err("this box to go on alone".into())
     }
 
@@ -123,21 +121,19 @@ impl Pairing {
         if !is_ripe || !is_turn || takeover.failures > 0 && now.since(takeover.failed_at) < rest {
             return Err("; this box switches it off in its turn".into());
         }
-        let intent = takeover.intent.get_or_insert(Intent { epoch: node.current.epoch, levels: [].into() });
-        intent.levels.insert(device.level.id());
+        takeover.intent.get_or_insert_default().levels.insert(device.level.id());
         if takeover.stored == takeover.intent && takeover.storing.is_none() {
             self.effects.push(takeover.begin(device, Switch::Off, now));
         }
         Ok(())
     }
 
-    /// This box switched its peer off, and then lost its own power, and its right with that. Both are needed now.
-    fn switch_on_again(&mut self, scene: Scene, peer: Peer, heard_at: Instant) {
+    /// This box switched its peer off, but has lost its right since, or its trust in the device. Both boxes are needed now.
+    fn switch_on_again(&mut self, scene: Scene, peer: Peer) {
         let Some(intent) = self.takeover.intent.clone() else { return };
-        self.watch_power(scene, peer, heard_at);
         let takeover = &mut self.takeover;
         // Last off, first on: a BMC has no power while its outlet is off.
-        let level = trusted(peer.1).rfind(|level| intent.levels.contains(&level.id()));
+        let level = peer.1.settings.fence.iter().rfind(|level| intent.levels.contains(&level.id()));
         if let Some(level) = level.filter(|_| !takeover.command_may_land(scene.now))
             && scene.now.since(takeover.failed_at) >= scene.timing().silence * 4
         {

@@ -30,15 +30,18 @@ pub fn run(lab: &Lab) -> Result<()> {
 /// Returns how long the API and the database were out, once the pair is whole again.
 pub fn lose(boxes: &Boxes, victim: &Host, death: Death) -> Result<(f64, f64)> {
     let (survivor, journal, since) = (boxes.other_than(victim), boxes.lab.journal(), now());
+    // Its watchdog resets a box that hangs, and a server's firmware then takes longer than any turn.
+    victim.set_auto_boot(false);
     if death == Death::Hang { victim.hang() } else { victim.power_cut() }?;
     let (api, database) = boxes.wait_until_carried_by(survivor, now())?;
     let (stopped, _) = journal.wait_for_stop(victim, since)?;
     ensure!(stopped < api, "{survivor} took writes alone before {victim} had stopped");
-    if death == Death::PowerCut {
+    if death == Death::Hang {
+        wait_until(&format!("Picket to switch {victim} on again"), || Ok(victim.is_powered()))?;
+    } else {
         ensure!(!victim.is_powered(), "Picket switched on a machine that it had not switched off");
-        victim.power_on()?;
     }
-    journal.wait_for_boot(victim, stopped)?;
+    victim.power_on()?;
     boxes.wait_until_whole()?;
     let stops = |host| journal.stops(host).into_iter().filter(|(at, _)| *at > since).collect::<Vec<_>>();
     ensure!(stops(survivor).is_empty(), "{survivor} stopped: {:?}", stops(survivor));

@@ -65,7 +65,7 @@ fn a_lease_that_was_renewed_since_it_was_read_is_left() {
 fn a_release_shows_only_its_own_pods_to_be_dead() {
     let removed = [pod("gone").id, Pod { uid: "earlier".into(), ..pod("db").id }];
     let held = find(&Fake::new(&["db", "spared"]), ["n", "db", "spared", "gone"].map(lease).into(), &removed);
-    let dead = |is_off| held.iter().map(|held| held.is_dead(&removed, is_off)).collect::<Vec<_>>();
+    let dead = |is_off| held.iter().map(|held| held.is_dead(&removed, is_off, None)).collect::<Vec<_>>();
     assert_eq!(dead(false), [false, false, false, true]);
     assert_eq!(dead(true), [true; 4]);
 }
