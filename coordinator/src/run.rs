@@ -130,10 +130,11 @@ async fn serve(args: Args) -> Result<End> {
         () = stop => End::Stop,
         () = until_disk_is_back(&engine, &data) => End::Restart,
         () = engine.run() => End::Stop,
-        () = engine.run_pair() => {
+        abdication = engine.run_pair() => {
             engine.raft().shutdown().await;
             let kept = store::set_aside(&args.data_dir)?;
-            tracing::error!(kept = %kept.display(), "both boxes have gone on alone, so this one gives way, and rejoins empty");
+            tracing::error!(kept = %kept.display(), "both boxes have gone on alone, so this one gives way; reboot it, unless its watchdog does");
+            engine.give_way(abdication).await;
             return Ok(End::Restart);
         }
         () = device_checks.run(args.check_interval.max(Duration::from_secs(1))) => End::Stop,

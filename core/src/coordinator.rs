@@ -5,7 +5,7 @@ use picket_spec::Level;
 use crate::{
     grantor::{Grantor, Revocations},
     message::{Admission, Answer, Heartbeat, Inquiry, Origin, Stamp, Testimony, Verdict},
-    names::{CoordinatorId, Name, Nonce},
+    names::{CoordinatorId, Epoch, Name, Nonce},
     observer::Observer,
     reach::{Ability, Reach, Trial, Trials},
     state::{Node, State},
@@ -163,6 +163,11 @@ impl Coordinator {
             stopping: self.stopping.asked(inquiry.may_stop, now),
             reach: Some(self.reach().clone()),
         })
+    }
+
+    /// Until this process ends, that incarnation's agent is told that it is revoked.
+    pub fn disown(&mut self, epoch: Epoch, now: Instant) {
+        self.grantor.revoke(epoch, now);
     }
 
     pub fn revocations(&self) -> &Revocations {

@@ -27,7 +27,7 @@ pub async fn run(program: &Path, verb: Verb, input: &str) -> Result<String> {
     let said = String::from_utf8_lossy(&output.stderr);
     let cause: String = said.trim().lines().last().unwrap_or_default().chars().take(300).collect();
     ensure!(output.status.success(), "{what} ended with {}: {cause}", output.status);
-    if !matches!(verb, Verb::Describe | Verb::Invite) {
+    if !matches!(verb, Verb::Retire | Verb::Invite) {
         return Ok(String::new());
     }
     ensure!(output.stdout.len() <= MAX_OUTPUT, "{what} printed more than {MAX_OUTPUT} bytes");

@@ -57,7 +57,7 @@ struct Request {
 pub enum Verb {
     Check,
     GoAlone,
-    Describe,
+    Retire,
     Invite,
     Join,
     Promote,
@@ -74,7 +74,7 @@ pub async fn ask(socket: &Path, etcd: Etcd, errand: Errand) -> Result<String, St
     let (verb, input) = match errand {
         Errand::Check => (Verb::Check, String::new()),
         Errand::GoAlone => (Verb::GoAlone, String::new()),
-        Errand::Describe => (Verb::Describe, String::new()),
+        Errand::Retire(absence) => (Verb::Retire, absence.to_string()),
         Errand::Invite(member) => (Verb::Invite, member),
         Errand::Join(invitation) => (Verb::Join, invitation),
         Errand::Promote => (Verb::Promote, String::new()),
@@ -111,7 +111,7 @@ pub async fn serve(args: Args) -> Result<()> {
         tokio::spawn(async move {
             let (args, turn) = &*shared;
             let request: Request = timeout(PATIENCE, receive(&mut stream)).await??;
-            let changes = !matches!(request.verb, Verb::Check | Verb::Describe);
+            let changes = !matches!(request.verb, Verb::Check);
             let _turn = if changes { Some(turn.lock().await) } else { None };
             let outcome = run(args, &request).await.map_err(|error| format!("{error:#}"));
             match &outcome {

@@ -154,9 +154,11 @@ impl Member {
         assert!(lost.is_empty(), "{} lost {lost:?}", self.name);
     }
 
-    async fn bring_back(&self, other: &mut Self) {
-        let invitation = self.insist(Errand::Invite(other.insist(Errand::Describe).await)).await;
-        assert_eq!(self.insist(Errand::Invite(other.insist(Errand::Describe).await)).await, invitation);
+    async fn bring_back(&self, other: &mut Self, absence: u64) {
+        let description = other.insist(Errand::Retire(absence)).await;
+        assert!(!other.path("data/member").exists(), "its old data could still serve");
+        let invitation = self.insist(Errand::Invite(description.clone())).await;
+        assert_eq!(self.insist(Errand::Invite(description.clone())).await, invitation);
         other.insist(Errand::Join(invitation.clone())).await;
         if other.kubelet.is_none() {
             assert!(self.ask(Errand::Promote).await.unwrap_err().contains("not started"));
@@ -164,8 +166,9 @@ impl Member {
         }
         self.insist(Errand::Promote).await;
         other.insist(Errand::Check).await;
+        assert_eq!(other.insist(Errand::Retire(absence)).await, description);
         other.insist(Errand::Join(invitation)).await;
-        other.ask(Errand::Check).await.expect("a repeated join leaves the member running");
+        other.ask(Errand::Check).await.expect("to repeat the steps leaves the member running");
     }
 
     fn shelved(&self, kind: &str) -> usize {
@@ -221,7 +224,7 @@ async fn takeovers(program: PathBuf) {
         assert!(one.ask(Errand::Check).await.unwrap_err().contains("1 voting members"));
         assert_eq!(one.shelved("before-takeover"), (round / 2 + 1).min(2));
 
-        one.bring_back(&mut other).await;
+        one.bring_back(&mut other, round as u64).await;
         other.check_holds(&acknowledged).await;
         assert_eq!(other.shelved("set-aside"), (round / 2 + 1).min(2));
         (one, other) = (other, one);
@@ -231,7 +234,7 @@ async fn takeovers(program: PathBuf) {
     one.ask(Errand::GoAlone).await.unwrap();
     until("a write", async || put(&one.client, "k-alone").await.ok_or_else(String::new)).await;
     acknowledged.push("k-alone".into());
-    one.bring_back(&mut other).await;
+    one.bring_back(&mut other, 5).await;
     other.check_holds(&acknowledged).await;
     one.switch_off().await;
     other.switch_off().await;

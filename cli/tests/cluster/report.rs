@@ -4,8 +4,11 @@ use serde_json::{Value, json};
 
 use crate::site::{Site, free_address};
 
-fn fence_by_hand(site: &Site) {
-    drop(site.agent(""));
+fn fence_by_hand(site: &Site, boot: u32) {
+    std::fs::remove_dir_all(site.desk.path("run")).ok();
+    let agent = site.agent(&format!("--boot-id boot-{boot}"));
+    site.wait_for_node("that boot", |node| node["bootId"] == format!("boot-{boot}"));
+    drop(agent);
     site.admin("fence n1 --yes --no-wait").ok();
     crate::site::wait_for("its silence", || (site.admin("confirm n1 --yes").code == Some(0)).then_some(()));
     site.wait_for_node("the release", |node| node["state"] == "released");
@@ -14,7 +17,7 @@ fn fence_by_hand(site: &Site) {
 #[test]
 fn a_report_tells_every_fence_and_no_secret() {
     let site = Site::start();
-    fence_by_hand(&site);
+    fence_by_hand(&site, 0);
     site.desk.write("secrets/bmc", "Zq7-password");
     let bmc = json!({"url": format!("http://{}", free_address()), "username": "Zq7-user", "passwordFile": "bmc"});
     site.desk
@@ -35,8 +38,8 @@ fn a_report_tells_every_fence_and_no_secret() {
     assert_eq!([&fence["node"], &fence["proof"], &fence["abridged"]], [&json!("n1"), &json!("manual"), &json!(false)]);
     assert!(fence["grounds"].to_string().contains("The operator admin confirmed"), "{fence}");
 
-    // The state drops a forgotten node, and the events still have its fence.
-    site.admin("forget n1 --yes").ok();
+    // The state keeps only a node's last few fences, and the events still have the first.
+    (1..=4).for_each(|boot| fence_by_hand(&site, boot));
     let later = site.admin("report -").json()["fences"][0].take();
     assert!(["epoch", "proof", "fencedAt"].iter().all(|key| later[key] == fence[key]), "{later}");
     assert!(later["abridged"] == true && later["grounds"].to_string().contains("admin confirmed"), "{later}");

@@ -14,7 +14,7 @@ const ROLES: [(&str, &str); 4] =
 
 fn allowed(service: &str, method: &str) -> &'static [&'static str] {
     match (service, method) {
-        ("Raft" | "Members", _) | ("Grantor", "Inquire") => &["coordinator"],
+        ("Raft" | "Members" | "Pair", _) | ("Grantor", "Inquire") => &["coordinator"],
         ("Grantor", "Heartbeats") | ("Certificates", "Renew") => &["agent"],
         ("Admin", "Devices") => &["admin", "viewer", "coordinator"],
         ("Admin", "Locate") => &["admin", "viewer", "agent"],

@@ -12,7 +12,7 @@ use picket_core::{
     message::Peer,
     names::{Name, Nonce},
     observer::Observer,
-    pair::{Effect, Errand, Intent, Job, Pairing, Reply, Scene, Word},
+    pair::{Abdication, Effect, Errand, Intent, Job, Pairing, Reply, Scene, Word},
     rules::{Proposal, Refusal, Warrant},
     state::State,
 };
@@ -97,7 +97,7 @@ impl Engine {
     }
 
     /// Returns only if this box must give way to its peer.
-    pub async fn run_pair(&self) {
+    pub async fn run_pair(&self) -> Abdication {
         let (mut running, mut applied, mut said) = (JoinSet::new(), self.applied(), None);
         loop {
             let (is_wanted, period) =
@@ -109,8 +109,8 @@ impl Engine {
             }
             said = waiting_for;
             for effect in effects {
-                if effect == Effect::GiveWay {
-                    return;
+                if let Effect::GiveWay(abdication) = effect {
+                    return abdication;
                 }
                 running.spawn(self.clone().carry_out_for_pair(effect));
             }
@@ -121,6 +121,18 @@ impl Engine {
                 _ = applied.changed() => {}
             }
         }
+    }
+
+    /// Ends what this box has been running by itself. Its data directory must be set aside by then.
+    pub async fn give_way(&self, Abdication { job, epoch }: Abdication) {
+        if let Some((etcd, errand)) = job
+            && let Err(why) = self.ask_etcd(etcd, errand).await
+        {
+            tracing::error!("cannot stop this box's etcd: {why}");
+        }
+        epoch.into_iter().for_each(|epoch| self.0.shared.lock().me.disown(epoch, clock::now()));
+        // For its agent to hear of that.
+        sleep(self.read(|me, _| me.state.spec.timing.silence)).await;
     }
 
     /// Begins a clean stop, and says whether the peer has gone on without this box.
@@ -193,7 +205,7 @@ impl Engine {
                 }
                 Reply::WentAlone
             }
-            Effect::GiveWay => return,
+            Effect::GiveWay(_) => return,
         };
         locked(&self.0.half.pairing).reply(reply, clock::now());
         self.0.half.wake.notify_one();

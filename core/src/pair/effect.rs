@@ -7,7 +7,7 @@ use picket_spec::{Etcd, LevelId};
 use super::Word;
 use crate::{
     leader::Device,
-    names::Name,
+    names::{Epoch, Name},
     power::{PowerError, Reading, Switch, SwitchError},
     rules::{Command, Warrant},
 };
@@ -31,8 +31,8 @@ pub enum Effect {
     /// Ask [`super::Pairing::go_alone`] with the log as it is then. Append the entry that comes of its command, and one
     /// that makes this the only voter, unless the log has changed meanwhile.
     GoAlone(Warrant),
-    /// Set the data directory aside, and start again empty. It has no reply.
-    GiveWay,
+    /// It has no reply.
+    GiveWay(Abdication),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +47,14 @@ pub enum Reply {
     Etcd(Job, Result<String, String>),
     Proposed,
     WentAlone,
+}
+
+/// In order: set the data directory aside, have etcd do the job, revoke this box's boot so that its agent resets it, and
+/// start again empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Abdication {
+    pub job: Option<(Etcd, Errand)>,
+    pub epoch: Option<Epoch>,
 }
 
 /// The levels by which this box may have switched its peer off, and so may switch it on again. A command may land on a
@@ -71,11 +79,11 @@ pub enum Errand {
     Check,
     /// Become the only member, with every entry that it holds.
     GoAlone,
-    /// Say what the other needs to know to invite this one.
-    Describe,
+    /// Once for this absence, stop and set the old data aside. Say what the other needs to know to invite this one.
+    Retire(u64),
     /// Add the member that is described, with no vote, and say what it needs to know to join.
     Invite(String),
-    /// Set the old data aside, and start as the member that was invited.
+    /// Start as the member that was invited.
     Join(String),
     /// Give that member its vote. It fails until the member has caught up.
     Promote,

@@ -89,10 +89,13 @@ impl Pairing {
         }
     }
 
-    /// The node of the one box that is shutting down. A coordinator that stops while its agent runs is only restarting.
+    /// The node of the one box that is shutting down. A coordinator that stops while its agent runs is only restarting,
+    /// and where an agent has left for good, Picket is being removed, and would never bring the box back.
     fn leaver(&self, scene: Scene, pair: &Pair) -> Option<Name> {
         let (own, peer) = pair.sides(|half| half.coordinator == self.name)?;
+        let stays = |half: &Half| scene.whole.nodes.get(&half.node).is_some_and(|node| node.current.is_live());
         let leaver = match (self.stopping_since.is_some(), self.peers_news(scene)?.stopping) {
+            _ if !stays(own) || !stays(peer) => return None,
             (true, false) => own,
             (false, true) => peer,
             _ => return None,

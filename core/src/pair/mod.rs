@@ -22,7 +22,7 @@ use std::time::Duration;
 use picket_spec::Timing;
 
 pub use self::{
-    effect::{Effect, Errand, Intent, Job, Reply},
+    effect::{Abdication, Effect, Errand, Intent, Job, Reply},
     link::{News, Progress, Word},
     turns::Turns,
 };

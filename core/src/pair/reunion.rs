@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use picket_spec::Etcd;
+
 use super::{
-    Effect, Errand, Pairing, Progress, Scene,
+    Abdication, Effect, Errand, Pairing, Progress, Scene,
     right::{Right, Vote},
 };
 use crate::{
@@ -59,7 +61,7 @@ impl Pairing {
             (Stage::Out, Some(Progress::Described(member))) => {
                 let invitation = self.errand(scene, Errand::Invite(member), &format!("etcd to invite {node}"))?;
                 self.report(scene, away, Progress::Invited(invitation));
-                return Err(format!("{node} to set its old etcd aside; its coordinator's log says more"));
+                return Err(format!("{node} to take up the invitation; its coordinator's log says more"));
             }
             (Stage::Out, _) => return Err(format!("{node} to come back, with its agent and its coordinator")),
             (Stage::Joining, _) if Mutant::VoteBeforeEtcd.is_on() => Stage::CaughtUp,
@@ -83,7 +85,7 @@ impl Pairing {
         let runs = scene.node_in(&self.news.boot_id).is_some_and(|(_, node)| node.current.is_running());
         match away.stage {
             Stage::Out if runs => {
-                let member = self.errand(scene, Errand::Describe, "this box's etcd to be described")?;
+                let member = self.errand(scene, Errand::Retire(away.number), "this box's etcd to be set aside")?;
                 let invitation = match self.peers_progress(scene, away) {
                     Some(Progress::Invited(invitation)) => Some(invitation),
                     _ => None,
@@ -92,7 +94,7 @@ impl Pairing {
                 self.errand(
                     scene,
                     Errand::Join(invitation.ok_or("an invitation")?),
-                    "this box's etcd to be set aside",
+                    "this box's etcd to take up the invitation",
                 )?;
                 self.report(scene, away, Progress::Joined);
                 Err("the other box".into())
@@ -122,7 +124,10 @@ impl Pairing {
         let is_older = own_uptime.since(their_uptime) > CLEARLY_OLDER;
         let is_younger = their_uptime.since(own_uptime) > CLEARLY_OLDER;
         if is_younger || !is_older && (theirs, &self.name) > (ours, peer) {
-            self.effects.push(Effect::GiveWay);
+            let pair = scene.me.state.cluster.pair.as_ref().filter(|pair| pair.etcd != Etcd::None);
+            let job = pair.zip(away).map(|(pair, away)| (pair.etcd, Errand::Retire(away.number)));
+            let epoch = scene.node_in(&self.news.boot_id).map(|(_, node)| node.current.epoch);
+            self.effects.push(Effect::GiveWay(Abdication { job, epoch }));
         }
     }
 }

@@ -55,7 +55,7 @@ impl Footing {
         let is_this_boot = |node: &Node| node.current.boot_id == boot_id && node.current.is_live();
         let is_spared = |node: &Node| {
             let is_resting = state.spec.observe_only || state.is_paused(node) || node.description.excluded.is_some();
-            (is_resting || state.spec.pair.is_none()) && node.current.is_live()
+            (is_resting || state.spec.pair.is_none()) && node.current.is_live() || node.current.is_forgotten()
         };
         Self {
             is_away: pair.absence_of(own).is_some(),

@@ -21,6 +21,7 @@ const BEFORE_TAKEOVER: &str = "before-takeover";
 const SET_ASIDE: &str = "set-aside";
 /// The database begins with two pages that every commit changes one of. No page is larger than 64 KiB.
 const META_PAGES: u64 = 128 << 10;
+const LOG_FILE: u64 = 64 << 20;
 const DIES_WITHIN: Duration = Duration::from_secs(20);
 
 pub struct Data(PathBuf);
@@ -38,8 +39,13 @@ impl Data {
         self.member().join("snap/db")
     }
 
-    pub fn require_database(&self) -> Result<()> {
-        ensure!(self.database().is_file(), "etcd's database is not at {}", self.database().display());
+    /// For the copy that a takeover makes.
+    pub fn require_room(&self) -> Result<()> {
+        let database = self.database();
+        let size = fs::metadata(&database).with_context(|| format!("cannot find {}", database.display()))?.len();
+        let (disk, needed) = (rustix::fs::statvfs(&self.0)?, size + LOG_FILE);
+        let has_room = disk.f_bavail * disk.f_frsize >= needed;
+        ensure!(has_room, "{} lacks the {} MiB that a copy of its data takes", self.0.display(), needed >> 20);
         Ok(())
     }
 
@@ -82,6 +88,7 @@ impl Data {
         if self.is_shelved(BEFORE_TAKEOVER, leaver) {
             return Ok(());
         }
+        self.prune(BEFORE_TAKEOVER)?;
         let spare = self.ours()?.join("unfinished");
         let copy = || {
             // It writes its last commits out within a tenth of a second.
@@ -108,24 +115,24 @@ impl Data {
         Ok(pages)
     }
 
-    /// So that etcd next starts as the member `successor`.
-    pub fn set_aside(&self, successor: u64) -> Result<()> {
+    pub fn set_aside(&self, occasion: u64) -> Result<()> {
+        self.prune(SET_ASIDE)?;
         let _lock = self.stop()?;
         fs::remove_file(self.ours()?.join(SURVEY)).ok();
         make_folder(&self.member())?;
-        self.shelve(&self.member(), SET_ASIDE, successor).context("cannot set etcd's old data aside")
+        self.shelve(&self.member(), SET_ASIDE, occasion).context("cannot set etcd's old data aside")
     }
 
-    pub fn was_set_aside_for(&self, successor: u64) -> bool {
-        self.is_shelved(SET_ASIDE, successor)
+    pub fn was_set_aside_for(&self, occasion: u64) -> bool {
+        self.is_shelved(SET_ASIDE, occasion)
     }
 
-    /// The folders `picket/KIND-NUMBER-MEMBER`, oldest first. The member is the one that was removed, or that came next.
+    /// The folders `picket/KIND-NUMBER-OCCASION`, oldest first. The occasion tells a repeated errand from a new one.
     fn shelf(&self, kind: &str) -> Vec<(u64, u64, PathBuf)> {
         let read = |entry: fs::DirEntry| {
             let name = entry.file_name().into_string().ok()?;
-            let (number, member) = name.strip_prefix(kind)?.strip_prefix('-')?.split_once('-')?;
-            Some((number.parse().ok()?, u64::from_str_radix(member, 16).ok()?, entry.path()))
+            let (number, occasion) = name.strip_prefix(kind)?.strip_prefix('-')?.split_once('-')?;
+            Some((number.parse().ok()?, u64::from_str_radix(occasion, 16).ok()?, entry.path()))
         };
         let mut shelf: Vec<_> =
             fs::read_dir(self.0.join("picket")).into_iter().flatten().flatten().filter_map(read).collect();
@@ -133,17 +140,19 @@ impl Data {
         shelf
     }
 
-    fn is_shelved(&self, kind: &str, member: u64) -> bool {
-        self.shelf(kind).last().is_some_and(|(_, last, _)| *last == member)
+    fn is_shelved(&self, kind: &str, occasion: u64) -> bool {
+        self.shelf(kind).iter().any(|(_, known, _)| *known == occasion)
     }
 
-    /// Moves a member's folder to the shelf, and removes the oldest of that kind.
-    fn shelve(&self, folder: &Path, kind: &str, member: u64) -> Result<()> {
-        let (ours, shelf) = (self.ours()?, self.shelf(kind));
-        let number = shelf.last().map_or(1, |(last, ..)| last + 1);
-        fs::rename(folder, ours.join(format!("{kind}-{number}-{member:x}")))?;
-        [&ours, &self.0].into_iter().try_for_each(|folder| File::open(folder)?.sync_all())?;
-        Ok(shelf.iter().rev().skip(COPIES_KEPT - 1).try_for_each(|(.., old)| fs::remove_dir_all(old))?)
+    /// Makes way for one more.
+    fn prune(&self, kind: &str) -> Result<()> {
+        Ok(self.shelf(kind).iter().rev().skip(COPIES_KEPT - 1).try_for_each(|(.., old)| fs::remove_dir_all(old))?)
+    }
+
+    fn shelve(&self, folder: &Path, kind: &str, occasion: u64) -> Result<()> {
+        let (ours, number) = (self.ours()?, self.shelf(kind).last().map_or(1, |(last, ..)| last + 1));
+        fs::rename(folder, ours.join(format!("{kind}-{number}-{occasion:x}")))?;
+        Ok([&ours, &self.0].into_iter().try_for_each(|folder| File::open(folder)?.sync_all())?)
     }
 }
 

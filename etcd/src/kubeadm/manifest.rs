@@ -50,8 +50,14 @@ impl Manifest {
         std::fs::read(path).with_context(|| format!("cannot read {path}, which etcd's --{flag} names"))
     }
 
-    /// Writes it with these flags. `start` must differ from that of the pod which runs.
-    pub fn restart(&mut self, start: &str, flags: &[(&str, &str)]) -> Result<()> {
+    /// What [`Self::join`] was last given, if anything.
+    pub fn start(&self) -> &str {
+        self.pod["metadata"]["annotations"][START].as_str().unwrap_or_default()
+    }
+
+    /// Writes it so that an etcd with no data joins these members. `start` must differ from that of the pod which runs.
+    pub fn join(&mut self, start: &str, members: &str) -> Result<()> {
+        let flags = [("initial-cluster", members), ("initial-cluster-state", "existing")];
         let container = &mut self.pod["spec"]["containers"][0];
         let key = if container["args"].is_array() { "args" } else { "command" };
         let words = container[key].as_array_mut().context("etcd's container has no command")?;
@@ -59,7 +65,7 @@ impl Manifest {
             words.retain(|word| !word.as_str().is_some_and(|word| word.starts_with(&format!("--{name}="))));
             words.push(format!("--{name}={value}").into());
         }
-        self.pod["metadata"]["annotations"][START] = format!("picket-{start}").into();
+        self.pod["metadata"]["annotations"][START] = start.into();
 
         let text = picket_spec::to_yaml(&self.pod);
         ensure!(serde_saphyr::from_str::<Value>(&text)? == self.pod, "the manifest would not read back as it is");

@@ -29,6 +29,7 @@ const UNDERSTOOD: [&str; 3] = ["3.4", "3.5", "3.6"];
 const RAFT_ANSWERS: Duration = Duration::from_secs(10);
 /// For the kubelet to see a new manifest. The old one may tell an etcd with no data to found a cluster.
 const KUBELET_NOTICES: Duration = Duration::from_secs(2);
+const RETIRED: &str = "retired";
 const PEER_ANSWERS: Duration = Duration::from_millis(200);
 
 /// What this box's etcd last said. One that starts with no quorum says nothing, so this is kept on disk.
@@ -63,7 +64,7 @@ pub async fn run(manifest: &Path, verb: Verb, input: &str) -> Result<String> {
     let manifest = Manifest::read(manifest)?;
     let mut etcd = Etcd { data: Data::new(manifest.flag("data-dir")?), api: Api::new(&manifest)?, manifest };
     match verb {
-        Verb::Describe => return Ok(serde_json::to_string(&etcd.describe()?)?),
+        Verb::Retire => return Ok(serde_json::to_string(&etcd.retire(input.parse()?).await?)?),
         Verb::Invite => return Ok(serde_json::to_string(&etcd.invite(serde_json::from_str(input)?).await?)?),
         Verb::Check => etcd.check().await?,
         Verb::GoAlone => etcd.go_alone().await?,
@@ -102,7 +103,7 @@ impl Etcd {
         survey.require_understood()?;
         let voters = survey.other_voters().len() + 1;
         ensure!(voters == 2, "etcd has {voters} voting members, and a pair's has one on each box");
-        self.data.require_database()
+        self.data.require_room()
     }
 
     async fn go_alone(&self) -> Result<()> {
@@ -112,12 +113,14 @@ impl Etcd {
         };
         let leaver = match (&survey.other_voters()[..], survey.others.first()) {
             ([], None) => return self.survey().await.map(drop),
-            ([], Some(learner)) => return self.api.remove(learner.id).await,
+            // If the survey is only recalled, it may have got its vote since.
+            ([], Some(learner)) => learner,
             ([voter], _) => *voter,
             // It has outgrown the pair, and has a quorum of its own.
             _ => return Ok(()),
         };
-        if !is_listening(leaver).await || self.api.remove(leaver.id).await.is_err() {
+        let may_have_quorum = leaver.is_learner || is_listening(leaver).await;
+        if !may_have_quorum || self.api.remove(leaver.id).await.is_err() {
             survey.require_understood()?;
             block_in_place(|| self.data.keep_copy(leaver.id))?;
             let stand_in = StandIn::new(&self.manifest, &survey, leaver.id)?;
@@ -136,9 +139,17 @@ impl Etcd {
         }
     }
 
-    fn describe(&self) -> Result<Description> {
-        let url = self.manifest.first_url("initial-advertise-peer-urls")?.into();
-        Ok(Description { name: self.manifest.flag("name")?.into(), url })
+    /// Before any invitation: the other member would take this one's refusals for its own removal, and exit.
+    async fn retire(&mut self, occasion: u64) -> Result<Description> {
+        let url = self.manifest.first_url("initial-advertise-peer-urls")?.to_owned();
+        let name = self.manifest.flag("name")?.to_owned();
+        if !self.data.was_set_aside_for(occasion) {
+            // With no data and no peer to ask, etcd cannot start.
+            block_in_place(|| self.manifest.join(RETIRED, &format!("{name}={url}")))?;
+            sleep(KUBELET_NOTICES).await;
+            block_in_place(|| self.data.set_aside(occasion))?;
+        }
+        Ok(Description { name, url })
     }
 
     async fn invite(&self, Description { name, url }: Description) -> Result<Invitation> {
@@ -161,13 +172,15 @@ impl Etcd {
     }
 
     async fn join(&mut self, Invitation { member, cluster }: Invitation) -> Result<()> {
-        if self.data.was_set_aside_for(member) {
+        let start = format!("member-{member:x}");
+        if self.manifest.start() == start {
             return Ok(());
         }
-        let flags = [("initial-cluster", cluster.as_str()), ("initial-cluster-state", "existing")];
-        block_in_place(|| self.manifest.restart(&format!("{member:016x}"), &flags))?;
-        sleep(KUBELET_NOTICES).await;
-        block_in_place(|| self.data.set_aside(member))
+        // It has taken up an earlier invitation, which no longer holds.
+        if self.manifest.start() != RETIRED {
+            self.retire(member).await?;
+        }
+        block_in_place(|| self.manifest.join(&start, &cluster))
     }
 
     async fn promote(&self) -> Result<()> {

@@ -22,6 +22,8 @@ pub struct Data {
     holds: u64,
     /// The helper has seen it vote, and has written that down.
     is_surveyed: bool,
+    /// The absence for which it was last set aside.
+    retired_for: Option<u64>,
 }
 
 pub struct Process {
@@ -36,7 +38,7 @@ pub struct Process {
 impl Data {
     pub fn founder(b: usize) -> Self {
         let member = |b: usize| Member { id: b as u64, votes: true };
-        Self { own: member(b), other: Some(member(1 - b)), holds: 0, is_surveyed: false }
+        Self { own: member(b), other: Some(member(1 - b)), holds: 0, is_surveyed: false, retired_for: None }
     }
 
     fn lists(&self, other: &Self) -> bool {
@@ -146,7 +148,7 @@ impl World {
         let (caller, helper, now) = (self.process(b).pid, self.boot(b).pid, self.now);
         let longest = if self.is_stormy() && self.dice.percent(20) { 8 * SECOND } else { SECOND / 2 };
         let mut takes = self.dice.millis(5, longest.as_millis() as u64);
-        if !matches!(errand, Errand::Check | Errand::Describe) {
+        if errand != Errand::Check {
             let free_at = &mut self.boot(b).etcd.helper_free_at;
             *free_at = now.max(*free_at) + takes;
             takes = *free_at - now;
@@ -172,7 +174,12 @@ impl World {
 
     fn run_errand(&mut self, b: usize, errand: &Errand) -> Result<String, &'static str> {
         match errand {
-            Errand::Describe => {}
+            Errand::Retire(absence) if self.hosts[b].etcd.retired_for == Some(*absence) => {}
+            Errand::Retire(absence) => {
+                let nobody = self.next_serial();
+                self.join(b, nobody);
+                self.hosts[b].etcd.retired_for = Some(*absence);
+            }
             Errand::Check => {
                 self.survey(b)?;
                 self.hosts[b].etcd.has_other_voter().then_some(()).ok_or("it is the only voter")?;
@@ -210,7 +217,8 @@ impl World {
         if is_a_loss {
             self.violate(Promise::OneWriter, format!("n{b} sets aside writes that the other etcd lacks"));
         }
-        self.hosts[b].etcd = Data { own: Member { id, votes: false }, other, holds: 0, is_surveyed: false };
+        let (own, retired_for) = (Member { id, votes: false }, self.hosts[b].etcd.retired_for);
+        self.hosts[b].etcd = Data { own, other, holds: 0, is_surveyed: false, retired_for };
         self.boot(b).etcd.is_stale = false;
         self.restart_etcd(b);
     }

@@ -95,7 +95,7 @@ impl World {
                 self.go_alone(b, warrant).ok();
                 reply(self, Reply::WentAlone);
             }
-            Effect::GiveWay => self.violate(Promise::QuorumDecides, format!("c{b} gives way, and has no rival")),
+            Effect::GiveWay(_) => self.violate(Promise::QuorumDecides, format!("c{b} gives way, and has no rival")),
         }
     }
 

@@ -46,10 +46,14 @@ pub async fn run(args: Args, ui: &Ui) -> Result<()> {
     // An installation that never came up has no quorum, and no agent that got as far as its watchdog. Nor has one whose
     // agents an earlier try removed.
     let may_be_armed = pods(&client, AGENT).await?.iter().any(|pod| has_joined(pod) && !is_removed(pod));
-    let has_quorum = match &mut cluster {
-        Some(cluster) => cluster.status().await.is_ok_and(|status| !status.stale),
-        None => false,
+    let status = match &mut cluster {
+        Some(cluster) => cluster.status().await.ok(),
+        None => None,
     };
+    let has_quorum = status.as_ref().is_some_and(|status| !status.stale);
+    if let Some(away) = status.and_then(|status| status.pair?.away) {
+        anyhow::bail!("nothing was removed: {away} is away, and only Picket brings its etcd back. Start it first");
+    }
     let mut make_harmless = async || match may_be_armed || has_quorum {
         true => disarm(cluster.as_mut().context("the Secret picket-ca is gone for now")?, args.timeout).await,
         false => Ok(()),

@@ -13,6 +13,7 @@ use crate::{
     },
     power::{OFFS_IN_A_ROW, Power, Switch},
     proof::power::{self, Trust},
+    reach::Ability,
     rules::{GuardInputs, HealthSummary, Warrant},
     state::{Guard, Reason},
     time::Instant,
@@ -150,6 +151,8 @@ fn guard(scene: Scene, (name, node): Peer, silent_for: Duration) -> Option<Guard
         |epoch: &Epoch| observer.heard(*epoch).is_none_or(|heard| heard.is_suspect(scene.timing(), scene.now));
     let health = HealthSummary { suspects: running.filter(is_quiet).collect(), ..HealthSummary::default() };
     let held = GuardInputs::count(state, &health).guard(state, name, node, &Reason::Silent, state.clock + silent_for);
-    let is_stopping = has_stopped(scene, node) && silent_for < scene.timing().stop_grace;
+    // The API needs both boxes' etcd, so while it answers only Picket has stopped there.
+    let may_merely_lack_picket = !scene.me.reach().lacks.contains(&Ability::Kubernetes);
+    let is_stopping = has_stopped(scene, node) && (silent_for < scene.timing().stop_grace || may_merely_lack_picket);
     held.or(is_stopping.then_some(Guard::StopGrace)).filter(|_| node.current.is_live())
 }

@@ -58,6 +58,11 @@ fn play(lab: &Lab) -> Result<()> {
     survivor.power_on()?;
     whole()?;
 
+    lab.note("Picket is uninstalled, and etcd keeps both members");
+    desk.follow(commands::<1>("Uninstall")?[0])?;
+    stage::check_removed(&cluster, &[a, b])?;
+    hosts.iter().try_for_each(|host| scribe.wait_for_write(host, now()).map(drop))?;
+
     hosts.iter().try_for_each(|host| scribe.check_kept(host).map(drop))?;
     ensure!(bmcs.iter().all(|bmc| bmc.off_calls().is_empty()), "a box was sent an \"off\"");
     database.volume.check_one_writer()

@@ -64,6 +64,27 @@ pub fn run(lab: &Lab) -> Result<()> {
         b.power_on()?;
         whole()
     })?;
+    lab.journal().check_unharmed(&hosts)?;
+    part(lab, "a box that went on by a wrong word gives way, and is reset", || {
+        a.power_cut()?;
+        alone(&a)?;
+        b.power_cut()?;
+        a.power_on()?;
+        wait_for("a to take the word", || site.admin(&["confirm", "b", "--yes"]).map(Some))?;
+        let is_admitted = |node: &Value| runs_present_boot(node, &a);
+        site.wait_for_node("a", "its new boot to be admitted", |node| is_admitted(node) && node["watchdog"] == "hang")?;
+        let since = now();
+        b.power_on()?;
+        lab.journal().wait_for_stop(&a, since)?;
+        whole()?;
+        let events = site.events()?;
+        let last = events
+            .iter()
+            .rfind(|event| event["event"] == "pair" && event["detail"].to_string().contains("goes on alone"));
+        ensure!(last.is_some_and(|event| event["node"] == "a"), "the log that is left has {last:?}");
+        lab.journal().check_unharmed_since([&b], since)
+    })?;
+    let since = now();
     part(lab, "a pair gains a third coordinator, and then loses a box as any three do", || {
         std::fs::remove_dir_all(site.data_dir(&c)?)?;
         site.coordinator(&c).start()?;
@@ -75,5 +96,5 @@ pub fn run(lab: &Lab) -> Result<()> {
         site.wait_for_event("a", epoch, "released").map(drop)
     })?;
     ensure!(bmcs.iter().all(|bmc| bmc.off_calls().is_empty()), "a box was sent an \"off\"");
-    lab.journal().check_unharmed(&hosts)
+    lab.journal().check_unharmed_since(&hosts, since)
 }
