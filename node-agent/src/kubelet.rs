@@ -30,7 +30,8 @@ pub async fn follow(node: Node) {
 
 /// `None` if no kubelet runs, or its settings cannot be read. k3s has no such process, and hides its arguments.
 fn status_period(root: &Path) -> Option<Duration> {
-    let mut processes = fs::read_dir(root.join("proc")).ok()?.flatten().map(|entry| entry.path());
+    let is_process = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().parse::<u32>().is_ok();
+    let mut processes = fs::read_dir(root.join("proc")).ok()?.flatten().filter(is_process).map(|entry| entry.path());
     let kubelet = processes.find(|process| is_kubelet(process))?;
     let command = read(&kubelet.join("cmdline"))?;
     let words: Vec<_> = command.split('\0').flat_map(|word| word.splitn(2, '=')).collect();
@@ -125,6 +126,12 @@ mod tests {
             assert_eq!(seconds("-v=2", &[("proc/7/status", &STATUS.replace(own, other))]), None, "{other}");
         }
         assert_eq!(seconds("-v=2", &[("proc/7/comm", "other\n")]), None);
+        // The thread that looks has that name too.
+        let own = [("comm", "kubelet\n"), ("status", STATUS), ("cmdline", "picket-agent")];
+        let own = own.map(|(name, text)| (format!("proc/thread-self/{name}"), text));
+        let files: Vec<_> =
+            own.iter().map(|(path, text)| (&**path, *text)).chain([("proc/7/comm", "other\n")]).collect();
+        assert_eq!(seconds("-v=2", &files), None);
         assert_eq!(read(Path::new("/dev/null")), None);
     }
 }

@@ -128,17 +128,17 @@ pub async fn diagnose(
         diagnosis.examine_node(node);
     }
     engine.read(|me, leader| {
-diagnosis.examine_domains(&me.state);
-        if kubernetes && leader.is_some_and(|leader| leader.has_lost_kubernetes( clock::now())) {
+        diagnosis.examine_domains(&me.state);
+        if kubernetes && leader.is_some_and(|leader| leader.has_lost_kubernetes(clock::now())) {
             diagnosis.problem("kubernetesDown", None, "the leader cannot write to Kubernetes, so releases will wait");
         }
         for shown in status.nodes.iter().filter(|shown| shown.state == Phase::Admitted && !shown.retired) {
             let (name, Some(node)) = (&shown.name, me.state.nodes.get(&shown.name)) else { continue };
             if kubernetes && !node.settings.strict && node.settings.release != ReleaseMode::None {
-let why = "the spec says `strict: false`, so its pods may be released while a later boot runs them; take \
-                           that line out, or apply the spec again if an earlier version of Picket stored it";
-diagnosis.warn("notStrict", Some(name), why);
-}
+                let why = "the spec says `strict: false`, so its pods may be released while a later boot runs them; \
+                           take that line out, or apply the spec again if an earlier version of Picket stored it";
+                diagnosis.warn("notStrict", Some(name), why);
+            }
             diagnosis.timings.extend(shown.timings.map(|timings| (name.clone(), timings)));
             diagnosis.examine_certificate(name, node.current.facts.certificate_expires);
             if let Some(mark) = &node.description.excluded {

@@ -36,7 +36,8 @@ fn play(lab: &Lab) -> Result<()> {
     let wait_for_slow_kubelets = |names: Value| {
         wait_until(&format!("doctor to advise on the kubelets of {names}"), || {
             let diagnosis: Value = serde_json::from_str(&desk.sh("kubectl picket doctor -o json || true")?)?;
-            Ok(diagnosis["advice"][0]["nodes"] == names)
+            ensure!(diagnosis["advice"][0]["nodes"] == names, "it advises {}", diagnosis["advice"]);
+            Ok(true)
         })
     };
     wait_for_slow_kubelets(json!(["a", "b", "old"]))?;
