@@ -43,6 +43,8 @@ impl Host {
         for folder in ["opt", "etc/systemd/system/multi-user.target.wants"] {
             fs::create_dir_all(format!("{path}/{folder}"))?;
         }
+        // Otherwise the first service that needs it makes it, and containerd would leave it to root alone.
+        fs::create_dir_all(format!("{}/lib", self.var()))?;
         for (name, text) in UNITS {
             fs::write(format!("{path}/etc/systemd/system/{name}"), format!("[Unit]\n{text}\n"))?;
         }
