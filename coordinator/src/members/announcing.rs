@@ -133,10 +133,13 @@ impl Members {
                 heard.is_some_and(|heard| !heard.is_suspect(&me.state.spec.timing, clock::now()))
             };
             let lost = |node: &Node| !(node.is_retired() || is_in_place && is_heard(node));
+            // An agent on this host has moved with it, and is the only one that can answer there.
+            let here = |node: &Node| moving::with_hosts_of(&node.current.facts.addresses, &own);
+            let is_here = |node: &Node| here(node).iter().any(|address| node.current.facts.addresses.contains(address));
+            let is_taken = me.state.nodes.values().any(|node| is_heard(node) && is_here(node));
             let with_addresses = |(name, node): (&Name, &Node)| {
-                let recorded = &node.current.facts.addresses;
-                // An agent on this host has moved with it, and is the only one that can answer there.
-                (name.clone(), [recorded.clone(), moving::with_hosts_of(recorded, &own)].concat())
+                let moved = if is_taken { Vec::new() } else { here(node) };
+                (name.clone(), [node.current.facts.addresses.clone(), moved].concat())
             };
             me.state.nodes.iter().filter(|(_, node)| lost(node)).map(with_addresses).collect()
         })
