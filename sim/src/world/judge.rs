@@ -171,7 +171,8 @@ impl World {
         self.tally.add("boot ended by", format!("{by:?}"));
         let current = self.log.truth.nodes.get(&self.machines[m].name).map(|node| &node.current);
         let admitted = current.is_some_and(|current| current.is_live() && boot_of(current) == boot);
-        if by == End::Watchdog && self.weather.ends_quorum {
+        // A lease lapses once all its grantors are dead. The agent resets the machine itself if its watchdog is slow.
+        if matches!(by, End::Watchdog | End::Agent) && self.weather.ends_quorum {
             self.weather.doomed.push(m);
         }
         if by == End::PowerCommand && admitted {
