@@ -123,7 +123,7 @@ impl Pairing {
         let (own_uptime, their_uptime) = (self.link.heard_at, word.sent.at);
         let is_older = own_uptime.since(their_uptime) > CLEARLY_OLDER;
         let is_younger = their_uptime.since(own_uptime) > CLEARLY_OLDER;
-        if is_younger || !is_older && (theirs, &self.name) > (ours, peer) {
+        if is_younger || !is_older && (ours, &self.name) > (theirs, peer) {
             let pair = scene.me.state.cluster.pair.as_ref().filter(|pair| pair.etcd != Etcd::None);
             let job = pair.zip(away).map(|(pair, away)| (pair.etcd, Errand::Retire(away.number)));
             let epoch = scene.node_in(&self.news.boot_id).map(|(_, node)| node.current.epoch);

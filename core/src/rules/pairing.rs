@@ -11,6 +11,7 @@ use super::{
     refusal::require,
 };
 use crate::{
+    hearing::LastHeard,
     names::{Epoch, Name},
     power::Switch,
     proof::{manual, power},
@@ -109,26 +110,25 @@ impl Draft<'_> {
     /// Records what the warrant proves of the node, and says it in words. One that was merely found off is left to the
     /// leader, whose guards apply.
     fn honour(&mut self, name: &Name, warrant: Warrant, commands: SentOffs) -> Result<String, Refusal> {
+        let too_often =
+            self.state.nodes.get(name).is_some_and(|node| is_over_hourly_limit(self.state, node, self.state.clock));
         match warrant {
-            Warrant::Away(_) => Ok("it is away".into()),
+            Warrant::Away(_) => {
+                self.subject(name)?.record_offs(commands, Vec::new(), too_often);
+                Ok("it is away".into())
+            }
             Warrant::Operator(grounds) => {
                 let why = format!("{} confirmed that it is off", grounds.by);
                 let mut subject = self.subject(name)?;
-                subject.confirm(grounds)?;
-                subject.record_offs(commands);
-                Ok(why)
+                subject.record_offs(commands, grounds.heard.clone(), too_often);
+                subject.confirm(grounds).map(|()| why)
             }
             Warrant::Power { epoch, grounds } => {
                 let node = self.state.node_in(name, epoch)?;
                 power::prove(grounds.clone(), node.trust(&grounds.level), &self.state.spec.timing)?;
                 let why = format!("{} read off", node.level_name(&grounds.level));
-                let too_often = is_over_hourly_limit(self.state, node, self.state.clock);
                 let mut subject = self.subject(name)?;
-                if !commands.levels.is_empty() && subject.node.current.is_live() {
-                    subject.count_condemnation();
-                    subject.condemn(Reason::Silent, grounds.heard.clone(), too_often);
-                }
-                subject.record_offs(commands);
+                subject.record_offs(commands, grounds.heard.clone(), too_often);
                 if subject.node.current.awaits_proof() {
                     subject.prove_power(grounds)?;
                 }
@@ -155,7 +155,12 @@ impl Draft<'_> {
 }
 
 impl Subject<'_> {
-    fn record_offs(&mut self, SentOffs { levels, may_land_for }: SentOffs) {
+    /// To send one was to condemn the node.
+    fn record_offs(&mut self, SentOffs { levels, may_land_for }: SentOffs, heard: Vec<LastHeard>, too_often: bool) {
+        if !levels.is_empty() && self.node.current.is_live() {
+            self.count_condemnation();
+            self.condemn(Reason::Silent, heard, too_often);
+        }
         for level in levels {
             let condemnation = self.node.current.condemnation_mut();
             if condemnation.is_some_and(|condemnation| condemnation.switched_off.insert(level.clone())) {

@@ -30,13 +30,14 @@ impl Pairing {
         let (peer, pair) = ((name, node), scene.whole.cluster.pair.as_ref()?);
         let heard_at = self.last_heard(scene, peer);
         let is_silent = scene.now.since(heard_at) >= scene.timing().heartbeat * 2;
-        let (right, takeover) = (self.right(scene), &mut self.takeover);
+        let (right, is_alone) = (self.right(scene), self.standing(scene).2 == Vote::Only);
+        let takeover = &mut self.takeover;
         takeover.follow(scene, node);
 
         // The log has taken the intent over, or the peer has outlived it.
         let has_outlived = !is_silent && self.link.echoed().is_some_and(|asked| takeover.had_landed_by(asked));
-        let is_recorded = matches!(right, Right::Outright(_));
-        takeover.intent.take_if(|_| is_recorded || has_outlived);
+        let is_away = matches!(right, Right::Outright(_));
+        takeover.intent.take_if(|_| is_away && is_alone || has_outlived);
         if takeover.intent.is_none() {
             takeover.sent.clear();
         }
@@ -44,7 +45,7 @@ impl Pairing {
             (takeover.failures, takeover.accepted) = (0, 0);
         }
         let waiting_for = match right {
-            _ if !is_silent || is_recorded || self.standing(scene).2 == Vote::Only => None,
+            _ if !is_silent || is_away || is_alone => None,
             Right::OnProof(_) if node.has_trusted_level() => self.seek_proof(scene, peer, heard_at).err(),
             _ => {
                 self.switch_on_again(scene, peer);

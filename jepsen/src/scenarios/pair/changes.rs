@@ -74,7 +74,12 @@ pub fn run(lab: &Lab) -> Result<()> {
         let is_admitted = |node: &Value| runs_present_boot(node, &a);
         site.wait_for_node("a", "its new boot to be admitted", |node| is_admitted(node) && node["watchdog"] == "hang")?;
         let since = now();
+        lab.network().partition(&[&[&a], &[&b]])?;
+        let admissions = || anyhow::Ok(site.agent(&b).log()?.matches("admitted as").count());
+        let before = admissions()?;
         b.power_on()?;
+        wait_until("b to admit its own boot", || Ok(admissions()? > before))?;
+        lab.network().heal_all()?;
         lab.journal().wait_for_stop(&a, since)?;
         whole()?;
         let events = site.events()?;
