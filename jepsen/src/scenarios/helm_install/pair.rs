@@ -25,6 +25,7 @@ fn play(lab: &Lab) -> Result<()> {
     let plan = KubernetesPlan { stacked_etcd: true, ..KubernetesPlan::new(&hosts) };
     let cluster = stage::start_with(&desk, plan, &[a, b], import)?;
     hosts.iter().try_for_each(|host| stage::make_control_plane(&cluster, host))?;
+    desk.follow("kubectl taint nodes --all node-role.kubernetes.io/control-plane-")?;
 
     let mut values = json!({"spec": spec(&bmcs, json!({})), "coordinator": {"manifestsDir": "/var/manifests"}});
     values["spec"]["cluster"] = "edge".into();

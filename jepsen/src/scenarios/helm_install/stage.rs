@@ -52,7 +52,8 @@ pub fn make_control_plane(cluster: &Kubernetes, host: &Host) -> Result<()> {
 
 /// Nothing of Picket's runs or would run on `hosts`, and no key of a coordinator is left there.
 pub fn check_removed(cluster: &Kubernetes, hosts: &[&Host]) -> Result<()> {
-    wait_until("Picket's pods to go", || Ok(cluster.api().get(PODS)?["items"] == json!([])))?;
+    let is_pickets = |pod: &Value| crate::kubernetes::meta(pod, "name").starts_with("picket");
+    wait_until("Picket's pods to go", || Ok(!cluster.api().list(PODS)?.iter().any(is_pickets)))?;
     for host in hosts {
         ensure!(!host.watchdog().is_armed(), "the watchdog of {host} still runs");
         wait_for("Picket's processes to end", || {
