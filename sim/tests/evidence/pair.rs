@@ -34,7 +34,7 @@ fn every_seed_keeps_the_four_promises_and_together_they_reach_the_rare_branches(
 /// last, a box is left alone just after its return.
 #[test]
 fn seeds_that_are_hard_to_come_by_keep_them_too() {
-    for seed in [19830, 19872, 23136, 27450, 28823, 35630, 52633, 132260, 55231] {
+    for seed in [19830, 19872, 23136, 27450, 28823, 35630, 52633, 132260, 211000, 55231] {
         assert_eq!(run(seed, false).violation, None);
     }
 }

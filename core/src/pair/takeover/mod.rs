@@ -42,6 +42,8 @@ pub(super) struct Takeover {
     storing: Option<Option<Intent>>,
     /// An earlier process may have left a command in flight.
     started: Option<Instant>,
+    /// It has taken over what an earlier process switched off as the leader.
+    has_inherited: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -109,6 +111,7 @@ impl Takeover {
             stored: intent.clone(),
             intent,
             storing: None,
+            has_inherited: false,
         }
     }
 

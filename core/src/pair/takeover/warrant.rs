@@ -34,6 +34,10 @@ impl Pairing {
         let takeover = &mut self.takeover;
         takeover.follow(scene, node);
 
+        let logged = node.current.switched_off();
+        if !std::mem::replace(&mut takeover.has_inherited, true) && !logged.is_empty() && pair.away.is_none() {
+            takeover.intent.get_or_insert_default().levels.extend(logged.iter().cloned());
+        }
         // The log has taken the intent over, or the peer has outlived it.
         let has_outlived = !is_silent && self.link.echoed().is_some_and(|asked| takeover.had_landed_by(asked));
         let is_away = matches!(right, Right::Outright(_));
