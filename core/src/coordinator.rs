@@ -61,7 +61,8 @@ impl Coordinator {
 
     /// Due every [`Observer::period`], and before each step of a leader.
     pub fn tick(&mut self, now: Instant) {
-        self.observer.tick(&self.state, now);
+        let changed = self.state.changed.take();
+        self.observer.tick(&self.state, &changed, now);
         self.trials.survey(&self.state, &self.observer, self.has_kubeconfig, now);
     }
 
@@ -127,12 +128,12 @@ impl Coordinator {
                     answer.revocations = Some(self.state.revocations());
                 }
             }
-            self.observer.hear(admission.epoch, echo, speaks.then_some((sent, report)), now);
+            self.observer.hear(name, admission.epoch, echo, speaks.then_some((sent, report)), now);
         } else if let Some(claim) = claim {
             match node.filter(|node| node.current.nonce == claim.nonce) {
                 Some(node) => {
                     answer.assignment = self.state.assignment(node).map(Box::new);
-                    self.observer.hear(node.current.epoch, echo, Some((sent, report.timing_only())), now);
+                    self.observer.hear(name, node.current.epoch, echo, Some((sent, report.timing_only())), now);
                 }
                 None => self.observer.hear_claim(name, claim, admission.is_some(), echo, report, now),
             }

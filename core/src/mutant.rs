@@ -61,6 +61,8 @@ pub enum Mutant {
     LeaseOnProofAlone,
     /// A Lease is vacated although a pod on another node has its holder's name too.
     LeaseOfNamesake,
+    /// Each tick and step looks at every node. This one weakens nothing, and must make no difference.
+    LooksAtEveryNode,
 }
 
 #[cfg(all(feature = "mutants", debug_assertions))]

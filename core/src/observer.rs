@@ -1,6 +1,9 @@
 //! What one coordinator has heard, and when. This is soft state: it is outside the log, and starts empty.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use picket_spec::Timing;
 
@@ -9,7 +12,7 @@ use crate::{
     hearing::LastSent,
     message::{Claim, Report, Silence},
     names::{Epoch, Name},
-    state::State,
+    state::{Changed, Node, State},
     time::Instant,
 };
 
@@ -18,6 +21,7 @@ const CLAIM_KEPT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct Heard {
+    pub name: Name,
     /// When it was last heard or, if never, when this coordinator began to expect it.
     pub at: Instant,
     counted_at: Duration,
@@ -31,8 +35,10 @@ pub struct Heard {
     pub gate_open_since: Option<Instant>,
     /// The number of its proof, and when this coordinator first knew of that.
     proved: Option<(u64, Instant)>,
-    /// The last sweep that found it in the state.
-    sweep: u64,
+    /// Whether heartbeats are expected of it.
+    running: bool,
+    /// Its place in [`Observer::due`].
+    due: Option<Instant>,
 }
 
 #[derive(Clone, Debug)]
@@ -57,14 +63,24 @@ pub struct Observer {
     awake_since: Instant,
     mass_silence: bool,
     common_events: CommonEvents,
-    sweep: u64,
     heard: BTreeMap<Epoch, Heard>,
+    /// The keys of `heard`, by node, and how many of them are running.
+    epochs: BTreeMap<Name, Vec<Epoch>>,
+    running: usize,
+    /// Those whose silence would matter, each with a time before which it cannot be suspect.
+    due: BTreeSet<(Instant, Epoch)>,
+    /// The nodes that have said something new since the last tick.
+    stirred: Changed,
+    ticks: u64,
+    /// The nodes that the last tick looked at.
+    news: BTreeSet<Name>,
     claimants: BTreeMap<Name, Vec<Claimant>>,
 }
 
 impl Heard {
-    fn never(at: Instant, counted_at: Duration) -> Self {
+    fn never(name: &Name, at: Instant, counted_at: Duration) -> Self {
         Self {
+            name: name.clone(),
             at,
             counted_at,
             ever: false,
@@ -73,7 +89,8 @@ impl Heard {
             report: None,
             gate_open_since: None,
             proved: None,
-            sweep: 0,
+            running: false,
+            due: None,
         }
     }
 
@@ -88,7 +105,11 @@ impl Heard {
 
     /// Whether it has missed two heartbeats.
     pub fn is_suspect(&self, timing: &Timing, now: Instant) -> bool {
-        !self.ever || now.since(self.at) >= self.period(timing).saturating_mul(2)
+        now >= self.suspect_from(timing)
+    }
+
+    fn suspect_from(&self, timing: &Timing) -> Instant {
+        if self.ever { self.at + self.period(timing).saturating_mul(2) } else { Instant(0) }
     }
 
     /// The `heartbeat` that it is judged by.
@@ -110,8 +131,13 @@ impl Observer {
             awake_since: now,
             mass_silence: false,
             common_events: CommonEvents::default(),
-            sweep: 0,
             heard: BTreeMap::new(),
+            epochs: BTreeMap::new(),
+            running: 0,
+            due: BTreeSet::new(),
+            stirred: Changed::All,
+            ticks: 0,
+            news: BTreeSet::new(),
             claimants: BTreeMap::new(),
         }
     }
@@ -121,7 +147,7 @@ impl Observer {
         (timing.heartbeat / 4).clamp(Duration::from_millis(10), Duration::from_millis(50))
     }
 
-    /// How far [`Self::period`] may be stretched where a tick is costly, without looking like a stall.
+    /// How long the next tick may be put off after a costly one, without looking like a stall.
     pub fn longest_period(timing: &Timing) -> Duration {
         Self::stall(timing) / 4
     }
@@ -130,8 +156,8 @@ impl Observer {
         timing.heartbeat.clamp(Self::period(timing) * 4, Duration::from_secs(1))
     }
 
-    /// Moves the counted clock, and follows the state.
-    pub fn tick(&mut self, state: &State, now: Instant) {
+    /// Moves the counted clock, and follows the nodes that have `changed` in the state, have news, or are suspect.
+    pub fn tick(&mut self, state: &State, changed: &Changed, now: Instant) {
         let (timing, gap) = (&state.spec.timing, now.since(self.last_tick));
         self.last_tick = now;
         let stalled = gap > Self::stall(timing);
@@ -147,43 +173,15 @@ impl Observer {
             self.counted += gap;
         }
 
-        self.sweep += 1;
-        let (mut running, mut silent, mut troubles) = (0, 0, BTreeMap::new());
-        for (name, node) in &state.nodes {
-            for incarnation in node.incarnations().rev() {
-                let (counted, sweep) = (self.counted, self.sweep);
-                let heard = self.heard.entry(incarnation.epoch).or_insert_with(|| {
-                    // It was heard as a claimant, even if it dies before its first heartbeat under this epoch.
-                    let mut claimants = self.claimants.get(name).into_iter().flatten();
-                    claimants.find(|claimant| claimant.claim.nonce == incarnation.nonce).map_or_else(
-                        || Heard::never(now, counted),
-                        |claimant| Heard {
-                            ever: true,
-                            echo: claimant.echo,
-                            report: Some((Instant(0), claimant.report.timing_only())),
-                            ..Heard::never(claimant.at, claimant.counted_at)
-                        },
-                    )
-                });
-                // After a restore, an old fence has the epoch of the incarnation that is judged afresh.
-                if std::mem::replace(&mut heard.sweep, sweep) == sweep {
-                    continue;
-                }
-                if let Some(fence) = incarnation.fence()
-                    && heard.proved.is_none_or(|(number, _)| number != fence.number)
-                {
-                    heard.proved = Some((fence.number, now));
-                }
-                let is_running = incarnation.is_running() && !node.is_retired();
-                running += usize::from(is_running);
-                let fell_silent = incarnation.epoch == node.current.epoch && incarnation.was_condemned_as_absent();
-                if (is_running || fell_silent) && heard.is_suspect(timing, now) {
-                    silent += usize::from(is_running);
-                    troubles.insert(incarnation.epoch, Trouble { began: heard.at, running: is_running });
-                }
-            }
+        self.stirred.add(changed);
+        self.stir_suspects(timing, now);
+        let (news, mut troubles) = (self.stirred.take().into_names(&state.nodes, &self.epochs), BTreeMap::new());
+        for name in &news {
+            self.follow(name, state.nodes.get(name), timing, now, &mut troubles);
         }
-        let mass_silence = state.spec.guards.max_unhealthy.exceeded_by(silent, running);
+        (self.ticks, self.news) = (self.ticks + 1, news);
+        let silent = troubles.values().filter(|trouble| trouble.running).count();
+        let mass_silence = state.spec.guards.max_unhealthy.exceeded_by(silent, self.running);
         if self.mass_silence && !mass_silence {
             // It took up to three heartbeats to notice, and the last node is back a heartbeat after the first. That is
             // more than the shortest `silence`, so those that were heard before it start afresh.
@@ -193,12 +191,84 @@ impl Observer {
         if !self.was_stalled(timing, now) {
             self.common_events.follow(&troubles, mass_silence, timing.silence, now);
         }
-        self.heard.retain(|_, heard| heard.sweep == self.sweep);
         self.claimants.retain(|name, claimants| {
             let admitted = state.nodes.get(name).map(|node| node.current.nonce);
             claimants.retain(|claimant| now.since(claimant.at) < CLAIM_KEPT && Some(claimant.claim.nonce) != admitted);
             !claimants.is_empty()
         });
+    }
+
+    fn stir_suspects(&mut self, timing: &Timing, now: Instant) {
+        while let Some(&(_, epoch)) = self.due.first().filter(|(due, _)| *due <= now) {
+            self.due.pop_first();
+            let Some(heard) = self.heard.get_mut(&epoch) else { continue };
+            heard.due = Some(heard.suspect_from(timing)).filter(|due| *due > now);
+            match heard.due {
+                Some(due) => drop(self.due.insert((due, epoch))),
+                None => self.stirred.note(&heard.name),
+            }
+        }
+    }
+
+    /// Brings what is known of one name in line with its record, and adds its incarnations that are suspect.
+    fn follow(
+        &mut self,
+        name: &Name,
+        node: Option<&Node>,
+        timing: &Timing,
+        now: Instant,
+        troubles: &mut BTreeMap<Epoch, Trouble>,
+    ) {
+        let mut epochs = Vec::new();
+        let incarnations = node.iter().flat_map(|node| node.incarnations().rev().map(move |one| (node, one)));
+        for (node, incarnation) in incarnations {
+            // After a restore, an old fence has the epoch of the incarnation that is judged afresh.
+            let epoch = incarnation.epoch;
+            if epochs.contains(&epoch) {
+                continue;
+            }
+            epochs.push(epoch);
+            let heard = self.heard.entry(epoch).or_insert_with(|| {
+                // It was heard as a claimant, even if it dies before its first heartbeat under this epoch.
+                let mut claimants = self.claimants.get(name).into_iter().flatten();
+                claimants.find(|claimant| claimant.claim.nonce == incarnation.nonce).map_or_else(
+                    || Heard::never(name, now, self.counted),
+                    |claimant| Heard {
+                        ever: true,
+                        echo: claimant.echo,
+                        report: Some((Instant(0), claimant.report.timing_only())),
+                        ..Heard::never(name, claimant.at, claimant.counted_at)
+                    },
+                )
+            });
+            if let Some(fence) = incarnation.fence()
+                && heard.proved.is_none_or(|(number, _)| number != fence.number)
+            {
+                heard.proved = Some((fence.number, now));
+            }
+            let running = incarnation.is_running() && !node.is_retired();
+            self.running = self.running + usize::from(running) - usize::from(heard.running);
+            heard.running = running;
+
+            let fell_silent = epoch == node.current.epoch && incarnation.was_condemned_as_absent();
+            let due = (running || fell_silent).then(|| heard.suspect_from(timing));
+            if let Some(old) = std::mem::replace(&mut heard.due, due) {
+                self.due.remove(&(old, epoch));
+            }
+            self.due.extend(due.map(|due| (due, epoch)));
+            if due.is_some_and(|due| due <= now) {
+                troubles.insert(epoch, Trouble { began: heard.at, running });
+            }
+        }
+        for gone in self.epochs.remove(name).into_iter().flatten().filter(|epoch| !epochs.contains(epoch)) {
+            self.running -= usize::from(self.heard.remove(&gone).is_some_and(|heard| heard.running));
+        }
+        self.epochs.extend(node.map(|_| (name.clone(), epochs)));
+    }
+
+    /// The number of ticks so far, and the nodes that the last one found to have changed, to have news, or to be suspect.
+    pub fn news(&self) -> (u64, &BTreeSet<Name>) {
+        (self.ticks, &self.news)
     }
 
     /// The counted clock between two ticks. With the last tick's reading, time from before a heartbeat would be silence.
@@ -207,9 +277,22 @@ impl Observer {
     }
 
     /// `echo` is a stamp of this process. `report` comes with the time at which it was sent.
-    pub fn hear(&mut self, epoch: Epoch, echo: Option<Instant>, report: Option<(Instant, Report)>, now: Instant) {
+    pub fn hear(
+        &mut self,
+        name: &Name,
+        epoch: Epoch,
+        echo: Option<Instant>,
+        report: Option<(Instant, Report)>,
+        now: Instant,
+    ) {
         let counted_at = self.counted_at(now);
-        let heard = self.heard.entry(epoch).or_insert_with(|| Heard::never(now, counted_at));
+        let heard = self.heard.entry(epoch).or_insert_with(|| {
+            self.epochs.entry(name.clone()).or_default().push(epoch);
+            Heard::never(name, now, counted_at)
+        });
+        if heard.proved.is_some() || heard.report() != report.as_ref().map(|(_, report)| report) {
+            self.stirred.note(name);
+        }
         (heard.at, heard.counted_at) = (now, counted_at);
         heard.ever = true;
         heard.echo = heard.echo.max(echo);
@@ -236,6 +319,7 @@ impl Observer {
         now: Instant,
     ) {
         let counted_at = self.counted_at(now);
+        self.stirred.note(name);
         let claimants = self.claimants.entry(name.clone()).or_default();
         let repeated = claimants.extract_if(.., |other| other.claim.nonce == claim.nonce).last();
         let first_at = repeated.map_or(now, |repeated| repeated.first_at);

@@ -51,14 +51,14 @@ impl Engine {
                     tokio::spawn(reign.over.clone().run_until_cancelled_owned(run));
                 }
             }
-            // A step looks at every node. In a large cluster, resting after it leaves the lock to the heartbeats,
-            // and keeps steps to a sixth of a core while there is news, and a fiftieth while there is none.
+            // A step looks at every node after a change to the whole cluster, and while most are in trouble. In a large
+            // cluster, resting after it leaves the lock to the heartbeats, and keeps steps to a sixth of a core.
             let took = began.elapsed();
             if took.as_millis() > 0 {
                 sleep((took * 5).min(longest)).await;
             }
             tokio::select! {
-                () = sleep_until(began + (took * 50).clamp(period, longest)) => {}
+                () = sleep_until(began + period) => {}
                 () = self.0.shared.wake.notified() => {}
                 Ok(()) = views.changed() => reign = self.follow(&views.borrow_and_update().clone(), reign),
             }

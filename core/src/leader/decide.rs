@@ -1,6 +1,6 @@
 //! Whether to condemn a node as silent, off or unhealthy; or which guard holds.
 
-use super::{Leader, Topic, View};
+use super::{Leader, Nodes, Topic, View};
 use crate::{
     names::{Epoch, Name},
     proof::power,
@@ -20,16 +20,16 @@ pub(super) enum Finding {
 }
 
 impl Leader {
-    pub(super) fn decide(&mut self, view: View) {
+    pub(super) fn decide(&mut self, view: View, nodes: &Nodes) {
         if view.observer.was_stalled(view.timing, view.now) {
             return;
         }
-        self.follow_absences(view);
-        self.follow_failures(view);
-        self.find_renamed(view);
+        self.follow_absences(view, nodes);
+        self.follow_failures(view, nodes);
+        self.find_renamed(view, nodes);
         let (mut requests, mut holds) = (Vec::new(), Vec::<(Name, Epoch, Option<Guard>)>::new());
         let mut counted: Option<(HealthSummary, GuardInputs)> = None;
-        for (name, node) in view.state.nodes.iter().filter(|(_, node)| node.current.is_live()) {
+        for &(name, node) in nodes.iter().filter(|(_, node)| node.current.is_live()) {
             let epoch = node.current.epoch;
             let Some(heard) = view.observer.heard(epoch) else { continue };
             let finding = match heard.is_suspect(view.timing, view.now) {

@@ -122,7 +122,19 @@ impl Devices {
 
     pub fn retain(&mut self, is_current: impl Fn(&Name, Epoch) -> bool) {
         self.probes.retain(|&epoch, (name, _)| is_current(name, epoch));
+    }
+
+    pub fn doubted_epochs(&self) -> impl Iterator<Item = Epoch> {
+        self.doubted.iter().map(|(epoch, _)| *epoch)
+    }
+
+    /// Those about an incarnation whose devices are not read.
+    pub fn drop_doubts(&mut self) {
         self.doubted.retain(|(epoch, _)| self.probes.contains_key(epoch));
+    }
+
+    pub fn is_reading(&self, epoch: Epoch) -> bool {
+        self.probes.get(&epoch).is_some_and(|(_, probes)| probes.values().any(|probe| probe.in_flight.is_some()))
     }
 
     pub fn obstacle(&self, node: &Node) -> Option<String> {
@@ -145,6 +157,15 @@ impl View<'_> {
         let identity = node.current.facts.identity.clone();
         let instance = node.binding(level).instance;
         Device { node: name.clone(), level: level.clone(), identity, instance, deadline: self.now + level.timeout() }
+    }
+
+    /// Whether it has been seen on, and is not distrusted. Format 1 kept no identifiers, so what had some then is read
+    /// once more.
+    pub(super) fn knows_level(&self, node: &Node, level: &Level) -> bool {
+        let is_whole = |seen: &LevelIdentity| !seen.identifiers.is_empty() || !seen.matches && !level.can_replace();
+        let id = level.id();
+        let seen = node.current.seen_on.get(&id).filter(|_| !node.distrusted.contains(&id));
+        seen.is_some_and(|seen| is_whole(seen) || self.state.cluster.format == Format::FIRST)
     }
 
     /// Whether this node's current boot is known to have run later than `at`.
@@ -188,11 +209,7 @@ impl Leader {
             if self.devices.doubted.remove(&(current.epoch, id.clone())) {
                 self.read_level(view, name, node, level, true);
             }
-            // Format 1 kept no identifiers, so what had some then is read once more.
-            let recorded = current.seen_on.get(&id);
-            let is_whole = |seen: &LevelIdentity| !seen.identifiers.is_empty() || !seen.matches && !level.can_replace();
-            let is_known = recorded.is_some_and(|seen| is_whole(seen) || view.state.cluster.format == Format::FIRST);
-            if is_known || !current.may_need_proof() {
+            if view.knows_level(node, level) || !current.may_need_proof() {
                 continue;
             }
             let probe = self.devices.probe(current.epoch, &id);
@@ -200,7 +217,7 @@ impl Leader {
             if let Some((look, identity)) = look.zip(look.and_then(Look::seen_on)) {
                 // A cloud may have given the name to a successor already, unless this boot outlived the reading.
                 let is_this_boots = identity.matches || !level.can_replace() || view.ran_after(node, look.returned);
-                if recorded == Some(&identity) || !is_this_boots && !Mutant::SuccessorSeenOn.is_on() {
+                if current.seen_on.get(&id) == Some(&identity) || !is_this_boots && !Mutant::SuccessorSeenOn.is_on() {
                     continue;
                 }
                 return Some(Change::SeenOn { level: id, identity });

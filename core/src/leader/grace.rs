@@ -8,7 +8,7 @@ use std::{
 
 use picket_spec::LevelId;
 
-use super::{Leader, View, admit::has_just_rebooted, queries::Word};
+use super::{Leader, Nodes, View, admit::has_just_rebooted, queries::Word};
 use crate::{
     message::Silence,
     names::{Epoch, Name},
@@ -60,13 +60,12 @@ impl Graces {
 }
 
 impl Leader {
-    pub(super) fn follow_absences(&mut self, view: View) {
-        let (mut total, mut down) = (0, 0);
-        for (name, node) in view.state.nodes.iter().filter(|(_, node)| !node.is_retired()) {
-            total += 1;
-            down += usize::from(view.is_quiet(&node.current) && !self.kubernetes.is_ready(name, view.now));
-        }
-        if view.state.spec.guards.max_unhealthy.exceeded_by(down, total) {
+    pub(super) fn follow_absences(&mut self, view: View, nodes: &Nodes) {
+        let is_down = |(name, node): &&(&Name, &Node)| {
+            !node.is_retired() && view.is_quiet(&node.current) && !self.kubernetes.is_ready(name, view.now)
+        };
+        let down = nodes.iter().filter(is_down).count();
+        if view.state.spec.guards.max_unhealthy.exceeded_by(down, self.agenda.count_unretired()) {
             self.graces.site_down_at = Some(view.now);
         }
         let is_quiet = |epoch| view.observer.heard(epoch).is_some_and(|heard| heard.is_suspect(view.timing, view.now));

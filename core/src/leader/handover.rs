@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Effect, Leader, Pending, View, queries::Presence};
+use super::{Effect, Leader, Nodes, Pending, View, queries::Presence};
 use crate::{
     message::Member,
     mutant::Mutant,
@@ -46,10 +46,10 @@ struct Work {
 }
 
 impl Work {
-    fn of(view: View) -> Self {
+    fn of(view: View, nodes: &Nodes) -> Self {
         let mut work =
             Self { in_kubernetes: false, for_devices: BTreeSet::new(), mass_silence: view.observer.mass_silence() };
-        for node in view.state.nodes.values().filter(|node| !node.is_retired()) {
+        for (_, node) in nodes.iter().filter(|(_, node)| !node.is_retired()) {
             let current = &node.current;
             work.in_kubernetes |= node.release_step().is_some();
             let awaits_evidence = current.release_stage().is_some_and(|stage| stage.is_pending());
@@ -81,19 +81,20 @@ fn advantages<'a>(one: &'a Reach, other: &'a Reach) -> impl Iterator<Item = Adva
 }
 
 impl Leader {
-    pub(super) fn consider_handover(&mut self, view: View) {
+    pub(super) fn consider_handover(&mut self, view: View, nodes: &Nodes) {
         if view.now < self.handover.due {
             return;
         }
         self.handover.due = view.now + view.timing.heartbeat;
-        let (mine, work) = (view.me.reach(), Work::of(view));
+        let (mine, work) = (view.me.reach(), Work::of(view, nodes));
         let mut wants: Vec<_> = mine.lacks.iter().copied().filter(|lack| !matches!(lack, Ability::Hear(_))).collect();
         wants.sort_by_key(|&lack| !work.needs(&Advantage::Ability(lack), mine));
         wants.truncate(MOST_WANTS);
         self.handover.wants = wants;
 
         let before = std::mem::take(&mut self.handover.advantages);
-        let is_timing = self.is_timing(view);
+        let is_timing = self.is_timing(nodes);
+        let has_had_its_turn = !is_timing && self.began.is_some_and(|(_, at)| view.now.since(at) >= TURN);
         // A grace may be running only because this leader does not hear its node.
         let is_worth_it = |gain: &&Advantage| !is_timing || matches!(gain, Advantage::Ability(Ability::Hear(_)));
         let mut choices = Vec::new();
@@ -110,7 +111,7 @@ impl Leader {
             }
             let losses: Vec<_> = advantages(mine, theirs).collect();
             let needed = gains.iter().find(|gain| work.needs(gain, theirs));
-            let is_busy = losses.iter().any(|loss| work.needs(loss, mine)) && !self.has_had_its_turn(view);
+            let is_busy = losses.iter().any(|loss| work.needs(loss, mine)) && !has_had_its_turn;
             let reason =
                 if losses.is_empty() { needed.or(gains.iter().find(is_worth_it)) } else { needed.filter(|_| !is_busy) };
             choices.extend(reason.map(|reason| (theirs.lacks.len(), member, reason.clone())));
@@ -127,13 +128,9 @@ impl Leader {
         }
     }
 
-    fn has_had_its_turn(&self, view: View) -> bool {
-        self.began.is_some_and(|(_, at)| view.now.since(at) >= TURN) && !self.is_timing(view)
-    }
-
     /// A grace and a failure are timed from the leader's election, so neither would end if that came round again.
-    fn is_timing(&self, view: View) -> bool {
-        view.state.nodes.values().map(|node| &node.current).any(|current| {
+    fn is_timing(&self, nodes: &Nodes) -> bool {
+        nodes.iter().map(|(_, node)| &node.current).any(|current| {
             let fails = current.is_live() && self.failures.contains(current.epoch) && current.held().is_none();
             fails || current.held() == Some(Guard::StartGrace) || self.is_sparing(current)
         })

@@ -1,11 +1,8 @@
 //! What to make of a node that heartbeats, but fails a check or is NotReady.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
-use super::{Leader, View, decide::Finding};
+use super::{Leader, Nodes, View, decide::Finding};
 use crate::{
     common_event::{CommonEvents, Trouble},
     names::{Epoch, Name},
@@ -20,22 +17,27 @@ pub(super) struct Failures {
     widespread: bool,
     common_events: CommonEvents,
     /// Of the boots that are within `startGrace`, those whose Node has been Ready.
-    started: BTreeSet<Epoch>,
+    started: BTreeMap<Name, Epoch>,
 }
 
 impl Failures {
     pub fn contains(&self, epoch: Epoch) -> bool {
         self.troubles.contains_key(&epoch)
     }
+
+    pub fn forget(&mut self, name: &Name) {
+        self.started.remove(name);
+    }
 }
 
 impl Leader {
-    pub(super) fn follow_failures(&mut self, view: View) {
-        let (mut troubles, mut started, mut total) = (BTreeMap::new(), BTreeSet::new(), 0);
-        for (name, node) in view.state.nodes.iter().filter(|(_, node)| !node.is_retired()) {
-            total += 1;
+    pub(super) fn follow_failures(&mut self, view: View, nodes: &Nodes) {
+        let mut troubles = BTreeMap::new();
+        for &(name, node) in nodes {
             let epoch = node.current.epoch;
-            let Some(heard) = view.observer.heard(epoch).filter(|_| node.current.is_running()) else { continue };
+            let had_started = self.failures.started.remove(name) == Some(epoch);
+            let runs = node.current.is_running() && !node.is_retired();
+            let Some(heard) = view.observer.heard(epoch).filter(|_| runs) else { continue };
             let known = self.failures.troubles.get(&epoch).copied();
             // A write that fails stops the count of NotReady, and is no recovery.
             let stays_not_ready = known.is_some() && self.kubernetes.shows_not_ready(name);
@@ -43,15 +45,14 @@ impl Leader {
             if is_failing && view.was_heard_lately(&node.current) {
                 troubles.insert(epoch, known.unwrap_or(Trouble { began: view.now, running: true }));
             }
-            let has_started = || self.failures.started.contains(&epoch) || self.kubernetes.has_started(name, node);
-            if is_young(view, heard) && has_started() {
-                started.insert(epoch);
+            if is_young(view, heard) && (had_started || self.kubernetes.has_started(name, node)) {
+                self.failures.started.insert(name.clone(), epoch);
             }
         }
-        let failures = &mut self.failures;
+        let (failures, total) = (&mut self.failures, self.agenda.count_unretired());
         failures.widespread = view.state.spec.guards.max_unhealthy.exceeded_by(troubles.len(), total);
         failures.common_events.follow(&troubles, failures.widespread, view.timing.unhealthy_after, view.now);
-        (failures.troubles, failures.started) = (troubles, started);
+        failures.troubles = troubles;
     }
 
     /// What is failing, and for how long.
@@ -69,7 +70,8 @@ impl Leader {
         let Some((what, lasted)) = self.failing_check(view, name, node, heard) else { return Finding::Nothing };
         let lasted = lasted.min(view.now.since(trouble.began));
 
-        let is_starting = self.has_kubernetes(view) && is_young(view, heard) && !self.failures.started.contains(&epoch);
+        let is_starting =
+            self.has_kubernetes(view) && is_young(view, heard) && !self.failures.started.contains_key(name);
         let grace = timing.start_grace.max(timing.unhealthy_after);
         if lasted < timing.unhealthy_after {
             Finding::Nothing

@@ -6,7 +6,7 @@ use super::{Leader, NodeCondition, Sighting, View};
 use crate::{
     mutant::Mutant,
     names::Name,
-    state::{Description, Node},
+    state::{Changed, Description, Node},
     time::Instant,
 };
 
@@ -126,15 +126,18 @@ impl Leader {
                     .and_then(|before| before.shutting_down_since)
                     .or((condition == NodeCondition::ShuttingDown).then_some(now));
                 self.releases.nudge(&name);
+                self.agenda.due.note(&name);
                 seen.nodes.insert(name, Seen { description, boot_id, not_ready_since, shutting_down_since });
             }
             Sighting::NodeGone(name) => {
+                self.agenda.due.note(&name);
                 seen.nodes.remove(&name);
             }
             Sighting::Listed(mut names) => {
                 names.sort();
                 seen.nodes.retain(|name, _| names.binary_search(name).is_ok());
                 seen.listed = true;
+                self.agenda.due = Changed::All;
             }
             Sighting::Writable(true) => {
                 seen.writable = Some((seen.writable(now).map_or(now, |(first, _)| first), now));

@@ -4,6 +4,7 @@
 //! for whatever is missing, so a new leader resumes any fence from the log.
 
 mod admit;
+mod agenda;
 mod decide;
 mod devices;
 mod effect;
@@ -34,6 +35,7 @@ use std::{collections::BTreeMap, time::Duration};
 use picket_spec::{LevelId, Timing};
 
 use self::{
+    agenda::{Agenda, Nodes},
     devices::Devices,
     grace::Graces,
     handover::Handover,
@@ -76,7 +78,9 @@ pub struct Leader {
     began: Option<(LogTime, Instant)>,
     voters: Vec<Member>,
     has_learners: bool,
+    agenda: Agenda,
     panel_due: Instant,
+    devices_due: Instant,
     tickets: u64,
     pending: BTreeMap<Ticket, Pending>,
     effects: Vec<(Ticket, Effect)>,
@@ -143,7 +147,9 @@ impl Leader {
             began: None,
             voters: Vec::new(),
             has_learners: false,
+            agenda: Agenda::default(),
             panel_due: Instant(0),
+            devices_due: Instant(0),
             tickets: 0,
             pending: BTreeMap::new(),
             effects: Vec::new(),
@@ -188,18 +194,20 @@ impl Leader {
         self.proposing.tick(now);
         self.kubernetes.is_expected = me.has_kubeconfig;
         if let Some(view) = self.view(me, now, time) {
-            self.look_after_cluster(view);
-            self.admit(view);
-            self.decide(view);
             let may_arm = !self.quorum_is_ending(view);
-            for (name, node) in &view.state.nodes {
+            let nodes = self.open_agenda(view, may_arm);
+            self.look_after_cluster(view, &nodes);
+            self.admit(view);
+            self.decide(view, &nodes);
+            for (name, node) in &nodes {
                 if !self.proposing.is_busy_with(name) {
                     self.look_after_node(view, name, node, may_arm);
                 }
             }
-            self.consider_handover(view);
-            self.query_peers(view);
+            self.consider_handover(view, &nodes);
+            self.query_peers(view, &nodes);
             self.forget_ended(view);
+            self.close_agenda(view, &nodes);
         } else if !self.proposing.is_busy(&Topic::Cluster) {
             self.proposing.begin(Topic::Cluster);
             let proposal = self.proposal(Command::Lead { cluster: self.setup.cluster }, now, time);
@@ -293,7 +301,12 @@ impl Leader {
     /// Drops what this leader knows of incarnations that were succeeded or dropped.
     fn forget_ended(&mut self, view: View) {
         let is_current = |name: &Name, epoch: Epoch| view.state.node_in(name, epoch).is_ok();
-        self.devices.retain(is_current);
+        // Only this has an entry for each calm node.
+        if view.now >= self.devices_due {
+            self.devices_due = view.now + devices::SLOW;
+            self.devices.retain(is_current);
+        }
+        self.devices.drop_doubts();
         self.leases.retain(is_current);
         self.attempts.retain(|&epoch, attempts| is_current(&attempts.node, epoch) || attempts.is_running());
         self.releases.retain(|name| view.state.nodes.contains_key(name));

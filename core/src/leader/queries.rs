@@ -5,14 +5,14 @@ use std::{
     time::Duration,
 };
 
-use super::{Effect, Leader, Pending, View};
+use super::{Effect, Leader, Nodes, Pending, View};
 use crate::{
     hearing::LastHeard,
     message::{Inquiry, Member, Peer, Silence, Testimony},
     names::{Epoch, Name},
     observer::Observer,
     reach::Reach,
-    state::{Incarnation, Node, ReleaseStage, State},
+    state::{Incarnation, ReleaseStage, State},
     terms::{GrantorId, majority},
     time::Instant,
     version::Build,
@@ -214,6 +214,10 @@ impl PeerQueries {
         self.contradicted.contains(&(epoch, proof))
     }
 
+    pub fn contradicted_epochs(&self) -> impl Iterator<Item = Epoch> {
+        self.contradicted.iter().map(|(epoch, _)| *epoch)
+    }
+
     pub fn revocations(&self, epoch: Epoch) -> Option<&BTreeMap<GrantorId, Revoked>> {
         self.revoked.get(&epoch)
     }
@@ -247,13 +251,11 @@ impl PeerQueries {
 
     /// What this step has to ask of each peer. The coordinators are asked even with nothing to ask, which tells which
     /// of them answer, and fetches their alarms.
-    fn questions(&mut self, view: View, blank: &Inquiry) -> BTreeMap<Peer, Inquiry> {
+    fn questions(&mut self, view: View, nodes: &Nodes, blank: &Inquiry) -> BTreeMap<Peer, Inquiry> {
         let mut questions: BTreeMap<Peer, Inquiry> = BTreeMap::new();
         let mut revoked_before = std::mem::take(&mut self.revoked);
-        for incarnation in view.state.nodes.values().flat_map(Node::incarnations) {
-            // No proof, confirmation or release goes ahead while these are heard.
-            let is_pending = incarnation.release_stage().is_some_and(ReleaseStage::is_pending);
-            if incarnation.awaits_proof() || incarnation.is_halted() || is_pending {
+        for incarnation in nodes.iter().flat_map(|(_, node)| node.incarnations()) {
+            if must_be_unheard(incarnation) {
                 self.ask_about(view, incarnation, false);
             }
             if incarnation.awaits_proof() {
@@ -279,6 +281,12 @@ impl PeerQueries {
     }
 }
 
+/// No proof, confirmation or release goes ahead while such a one is heard.
+pub(super) fn must_be_unheard(incarnation: &Incarnation) -> bool {
+    let is_pending = incarnation.release_stage().is_some_and(ReleaseStage::is_pending);
+    incarnation.awaits_proof() || incarnation.is_halted() || is_pending
+}
+
 fn grantors<'a>(state: &'a State, incarnation: &'a Incarnation) -> impl Iterator<Item = (GrantorId, Peer)> {
     let coordinator = |member: &Member| (GrantorId::Coordinator(member.id), Peer::Coordinator(member.name.clone()));
     let witness = |name: &Name| (GrantorId::Witness(name.clone()), Peer::Witness(name.clone()));
@@ -296,11 +304,11 @@ fn addresses(state: &State, peer: &Peer) -> Vec<String> {
 
 impl Leader {
     /// Sends what this step asked for: once a heartbeat, and more often while a decision waits on it.
-    pub(super) fn query_peers(&mut self, view: View) {
+    pub(super) fn query_peers(&mut self, view: View, nodes: &Nodes) {
         let Some(cluster) = view.state.cluster.id else { return };
         let may_stop = self.permits_stops(view);
         let blank = Inquiry { cluster, about: Vec::new(), revoke: Vec::new(), may_stop, wants: Vec::new() };
-        let questions = self.queries.questions(view, &blank);
+        let questions = self.queries.questions(view, nodes, &blank);
         let urgent = std::mem::take(&mut self.queries.urgent);
         self.queries.contradicted.retain(|(epoch, _)| view.observer.heard(*epoch).is_some());
         self.queries.peers.retain(|peer, asked| {

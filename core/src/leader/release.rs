@@ -109,6 +109,10 @@ impl Releases {
         }
     }
 
+    pub fn has_run(&self, name: &Name) -> bool {
+        self.runs.contains_key(name)
+    }
+
     pub fn obstacle(&self, name: &Name) -> Option<String> {
         self.runs.get(name)?.obstacle.clone()
     }

@@ -1,21 +1,21 @@
 //! A machine that was given a new name. Its old name falls silent, and the spec still gives that its power devices.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Leader, View};
+use super::{Leader, Nodes, View};
 use crate::{names::Name, rules::Change, state::Node};
 
 impl Leader {
-    pub(super) fn find_renamed(&mut self, view: View) {
-        let known = || view.state.nodes.iter().filter(|(_, node)| !node.current.is_forgotten());
-        let quiet = known().filter(|(_, node)| view.is_quiet(&node.current));
-        let mut machines: BTreeMap<&str, Vec<_>> =
-            quiet.map(|(_, node)| (&*node.current.machine_id, Vec::new())).collect();
-        for (name, node) in known() {
-            machines.get_mut(&*node.current.machine_id).into_iter().for_each(|names| names.push((name, node)));
-        }
+    pub(super) fn find_renamed(&mut self, view: View, nodes: &Nodes) {
+        let is_known = |(_, node): &(&Name, &Node)| !node.current.is_forgotten();
+        let quiet = nodes.iter().copied().filter(is_known).filter(|(_, node)| view.is_quiet(&node.current));
+        let machines: BTreeSet<&str> = quiet.map(|(_, node)| &*node.current.machine_id).collect();
+        let names_of = |machine| {
+            let named = self.agenda.names_of(machine).filter_map(|name| view.state.nodes.get_key_value(name));
+            named.filter(is_known).collect::<Vec<_>>()
+        };
         self.renamed.clear();
-        for names in machines.into_values().filter(|names| names.len() > 1) {
+        for names in machines.into_iter().map(names_of).filter(|names| names.len() > 1) {
             let is_heard = |(_, node): &&(&Name, &Node)| node.current.is_live() && !view.is_quiet(&node.current);
             let heard: BTreeMap<&str, _> =
                 names.iter().filter(is_heard).map(|named| (&*named.1.current.boot_id, *named)).collect();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Leader, Topic, View, panel};
+use super::{Leader, Nodes, Topic, View, panel};
 use crate::{
     message::{Member, Report},
     names::Name,
@@ -15,17 +15,13 @@ use crate::{
 const TICK: Duration = Duration::from_secs(30);
 
 impl Leader {
-    pub(super) fn look_after_cluster(&mut self, view: View) {
+    pub(super) fn look_after_cluster(&mut self, view: View, nodes: &Nodes) {
         if self.proposing.is_busy(&Topic::Cluster) {
             return;
         }
         let (state, clock) = (view.state, view.clock);
         let over = |pause: &Option<Pause>| pause.as_ref().is_some_and(|pause| pause.until <= clock);
-        let waits = |node: &Node| {
-            let graced = node.current.is_in_stop_grace(view.timing, state.clock);
-            let counted = node.condemned_at.last().is_some_and(|&at| state.clock.since(at).as_secs() < 3600);
-            graced || counted || node.pause.is_some()
-        };
+        let waits = || state.cluster.pause.is_some() || nodes.iter().any(|(_, node)| waits_on_the_clock(view, node));
         let command = if !self.voters.is_empty() && self.voters != state.cluster.members {
             Command::Members(self.voters.clone())
         } else if let Some(upgrade) = self.upgrade(view) {
@@ -37,12 +33,11 @@ impl Leader {
             Command::UseKubernetes
         } else if over(&state.cluster.pause) {
             Command::Resume { node: None, by: None }
-        } else if let Some((name, _)) = state.nodes.iter().find(|(_, node)| over(&node.pause)) {
+        } else if let Some(&(name, _)) = nodes.iter().find(|(_, node)| over(&node.pause)) {
             Command::Resume { node: Some(name.clone()), by: None }
         } else if let Some(panel) = self.review_panel(view) {
             Command::Panel(panel)
-        } else if clock.since(state.clock) >= TICK && (state.cluster.pause.is_some() || state.nodes.values().any(waits))
-        {
+        } else if clock.since(state.clock) >= TICK && waits() {
             Command::Tick
         } else {
             return;
@@ -73,6 +68,12 @@ impl Leader {
         self.panel_due = view.now + view.timing.heartbeat * (1 + view.state.nodes.len() as u32 / 1000);
         panel::choose(view)
     }
+}
+
+pub(super) fn waits_on_the_clock(view: View, node: &Node) -> bool {
+    let clock = view.state.clock;
+    let counted = node.condemned_at.last().is_some_and(|&at| clock.since(at).as_secs() < 3600);
+    node.current.is_in_stop_grace(view.timing, clock) || counted || node.pause.is_some()
 }
 
 /// The newest report of a live incarnation that is heard.

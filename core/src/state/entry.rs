@@ -6,7 +6,7 @@
 
 use picket_spec::Spec;
 
-use super::{Cluster, Event, Joined, Node, State};
+use super::{Changed, Cluster, Event, Joined, Node, State};
 use crate::{
     names::Name,
     time::{LogTime, WallTime},
@@ -55,6 +55,9 @@ impl State {
             return Err(Superseded::OtherState);
         }
         (self.applied, self.clock, self.time) = (entry.applied, entry.clock, entry.time);
+        if entry.cluster.is_some() || entry.spec.is_some() {
+            self.changed = Changed::All;
+        }
         if let Some(cluster) = entry.cluster {
             self.cluster = cluster;
         }
@@ -76,6 +79,7 @@ impl State {
     }
 
     fn update_node(&mut self, name: Name, update: NodeUpdate) {
+        self.changed.note(&name);
         let before = self.nodes.remove(&name);
         let mut node = match update {
             NodeUpdate::Whole(node) => *node,

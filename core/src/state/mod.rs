@@ -1,6 +1,7 @@
 //! The replicated state. Every coordinator builds it from the log's entries, which record what [`crate::rules`] decided.
 
 mod assignment;
+mod changed;
 mod entry;
 mod event;
 mod guard;
@@ -17,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use picket_spec::Spec;
 
 pub use self::{
+    changed::Changed,
     entry::{Entry, NodeUpdate, Superseded},
     event::{Event, HISTORY, History, Kind},
     guard::Guard,
@@ -46,6 +48,9 @@ pub struct State {
     pub joined: BTreeMap<Name, Joined>,
     pub nodes: BTreeMap<Name, Node>,
     pub history: History,
+
+    /// The nodes that entries have had a bearing on, since this coordinator last ticked. It is not stored.
+    pub changed: Changed,
 }
 
 /// What is not about any one node.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use picket_core::{
     message::{Claim, Report},
     observer::Observer,
+    state::Changed,
     time::Instant,
 };
 
@@ -25,12 +26,12 @@ fn counted(heard: u64, ticks: &[u64]) -> u128 {
             let claim = Claim { nonce: node.nonce, ..Log::with("", &[]).claim("a", "a", "boot-1") };
             observer.hear_claim(&name("a"), claim, false, None, Report::default(), at(heard));
         } else {
-            observer.hear(node.epoch, None, None, at(heard));
+            observer.hear(&name("a"), node.epoch, None, None, at(heard));
         }
         let (&last, earlier) = ticks.split_last().unwrap();
         let state = if claims { &before.state } else { &after.state };
-        earlier.iter().for_each(|&tick| observer.tick(state, at(tick)));
-        observer.tick(&after.state, at(last));
+        earlier.iter().for_each(|&tick| observer.tick(state, &Changed::All, at(tick)));
+        observer.tick(&after.state, &Changed::All, at(last));
         observer.silence(node.epoch, at(last)).unwrap().counted.as_millis()
     });
     assert_eq!(admitted, claimant);

@@ -34,6 +34,7 @@ impl State {
         self.resolve_settings();
         let nodes = self.nodes.iter().map(|(name, node)| Ok((name.clone(), node.read(self.spec_revision)?)));
         let mut state = live::State {
+            changed: live::Changed::All,
             applied: self.applied,
             clock: self.clock.load(),
             time: self.time.load(),

@@ -73,7 +73,8 @@ pub struct State {
 }
 
 impl Stores<state::State> for State {
-    fn store(state::State { applied, clock, time, cluster, spec, joined, nodes, history }: &state::State) -> Self {
+    fn store(state: &state::State) -> Self {
+        let state::State { applied, clock, time, cluster, spec, joined, nodes, history, changed: _ } = state;
         Self {
             applied: *applied,
             clock: store(clock),
@@ -88,6 +89,7 @@ impl Stores<state::State> for State {
 
     fn load(self) -> state::State {
         let mut state = state::State {
+            changed: state::Changed::All,
             applied: self.applied,
             clock: self.clock.load(),
             time: self.time.load(),

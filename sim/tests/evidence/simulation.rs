@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use picket_core::mutant::{Mutant, switch_to};
 use picket_sim::{Plan, Run, Tally, run};
 use picket_spec::Spec;
 
@@ -105,5 +106,16 @@ fn the_simulated_specs_are_ones_that_an_operator_could_apply() {
     for plan in (0..40).map(Plan::of_seed) {
         let file = plan.spec_file(plan.tuning).to_string();
         assert_eq!(Spec::parse(file.as_bytes()).unwrap(), plan.spec(plan.tuning));
+    }
+}
+
+#[test]
+fn to_look_at_every_node_in_each_step_changes_nothing() {
+    for seed in 0..SEEDS / 4 {
+        let usual = run(seed, false);
+        switch_to(Some(Mutant::LooksAtEveryNode));
+        let thorough = run(seed, false);
+        switch_to(None);
+        assert!(usual.tally == thorough.tally, "in seed {seed} a node that was taken for calm had work to be done");
     }
 }
