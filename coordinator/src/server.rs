@@ -54,7 +54,8 @@ impl Server {
         let agents = ReceiverStream::new(agents)
             .map(|connection: Connection| Ok::<_, Infallible>(connection.into_this_runtime()));
 
-        let thread = batching::Thread::start("picket-agents").context("cannot start the agents' thread")?;
+        let thread = batching::Thread::start("picket-agents", batching::LONGEST_NAP)
+            .context("cannot start the agents' thread")?;
         let mut halves = JoinSet::new();
         halves.spawn(tls::server().add_routes(routes.clone()).serve_with_incoming(others));
         halves.spawn_on(tls::server().add_routes(routes).serve_with_incoming(agents), thread.handle());

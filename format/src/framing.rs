@@ -18,6 +18,8 @@ pub enum FormatError {
 pub fn encode(format: Format, value: &impl Serialize) -> Vec<u8> {
     let mut bytes = vec![format.0 as u8];
     serde_json::to_writer(&mut bytes, value).expect("stored types have only strings as map keys");
+    // The log and the latest snapshot stay in memory.
+    bytes.shrink_to_fit();
     bytes
 }
 

@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(args::Command::Join(args)) = args.command {
         return join::run(args);
     }
-    let runtime = picket_proto::batching::runtime().thread_stack_size(STACK).build();
+    let runtime = picket_proto::batching::runtime(picket_proto::batching::LONGEST_NAP).thread_stack_size(STACK).build();
     let runtime = runtime.context("cannot start the runtime")?;
     let outcome = match args.command.clone() {
         Some(args::Command::SelfTest(test)) => runtime.block_on(self_test::run(test, &args.run_dir, &args.state_dir)),

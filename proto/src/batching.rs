@@ -14,8 +14,11 @@ use tokio::{
     sync::oneshot,
 };
 
-/// Also the most that this delays a message or a timer.
-const NAP: Duration = Duration::from_millis(4);
+/// A nap is also the most that this delays a message or a timer.
+pub const SHORTEST_NAP: Duration = Duration::from_millis(4);
+pub const LONGEST_NAP: Duration = Duration::from_millis(25);
+/// A connection has two tasks, so naps grow from 800 connections to 5,000. Such a cluster has a slow heartbeat.
+const NAP_FOR_EACH_TASK: Duration = Duration::from_nanos(2500);
 
 /// When the thread last began to wait for its sockets, and how long that took.
 struct Wait {
@@ -24,14 +27,16 @@ struct Wait {
 }
 
 /// A runtime of one thread.
-pub fn runtime() -> Builder {
-    let wait = Arc::new(Mutex::new(Wait { began: Instant::now(), took: NAP }));
+pub fn runtime(longest_nap: Duration) -> Builder {
+    let wait = Arc::new(Mutex::new(Wait { began: Instant::now(), took: longest_nap }));
     let same = wait.clone();
     let mut builder = Builder::new_current_thread();
     builder.enable_all().on_thread_park(move || {
         let mut wait = wait.lock().unwrap_or_else(PoisonError::into_inner);
-        if wait.took < NAP {
-            std::thread::sleep(NAP);
+        let tasks = Handle::current().metrics().num_alive_tasks() as u32;
+        let nap = (NAP_FOR_EACH_TASK * tasks).clamp(SHORTEST_NAP, longest_nap);
+        if wait.took < nap {
+            std::thread::sleep(nap);
         }
         wait.began = Instant::now();
     });
@@ -49,10 +54,10 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn start(name: &str) -> io::Result<Self> {
+    pub fn start(name: &str, longest_nap: Duration) -> io::Result<Self> {
         let ((_alive, dropped), (built, handle)) = (oneshot::channel(), std::sync::mpsc::channel());
         // Built on its thread, since to drop a runtime inside another would panic.
-        std::thread::Builder::new().name(name.into()).spawn(move || match runtime().build() {
+        std::thread::Builder::new().name(name.into()).spawn(move || match runtime(longest_nap).build() {
             Ok(runtime) => {
                 let _ = built.send(Ok(runtime.handle().clone()));
                 let _ = runtime.block_on(dropped);

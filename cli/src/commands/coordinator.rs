@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, _: &Ui) -> anyhow::Result<()> {
-    heap::return_large_blocks();
+    heap::keep_small()?;
     // Libraries stay silent at every level: the cloud SDKs and HTTP clients log credentials when asked for detail.
     let named = args.log.iter().filter(|(target, _)| target.starts_with("picket"));
     let filter =

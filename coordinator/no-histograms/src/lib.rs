@@ -3,7 +3,7 @@
 //! openraft keeps statistics even when it is built with no way to read them, and its own histograms begin by filling
 //! 26 MiB of lookup tables. That would be half of an idle coordinator.
 
-use std::marker::PhantomData;
+use std::{fmt, marker::PhantomData};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Histogram<T = ()>(PhantomData<T>);
@@ -31,6 +31,12 @@ impl<T> Histogram<T> {
 
     pub fn percentile_stats(&self) -> PercentileStats {
         PercentileStats::default()
+    }
+}
+
+impl fmt::Display for PercentileStats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("not recorded")
     }
 }
 

@@ -85,11 +85,13 @@ impl Swarm {
         let files = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?;
         let (real, played) = panel.split_at(panel.len().saturating_sub(plan.played));
-        // One more for a witness that takes a seat.
-        let needed = plan.size * (admin.coordinators.len() + real.len() + 1) + 1000;
+        // One more for a witness that takes a real one's seat.
+        let needed = plan.size * (admin.coordinators.len() + real.len() + real.len().min(1)) + 3 * DIALS;
         ensure!(files.is_none_or(|files| files >= needed as u64), "this needs {needed} open files; raise `ulimit -Hn`");
 
-        let (thread, dialler) = (batching::Thread::start("swarm")?, batching::Thread::start("dialler")?);
+        // Long naps would send the heartbeats in bursts, which are cheaper to answer than those of real machines.
+        let start = |name| batching::Thread::start(name, batching::SHORTEST_NAP);
+        let (thread, dialler) = (start("swarm")?, start("dialler")?);
         let world = Arc::new(World {
             coordinators: admin
                 .coordinators
