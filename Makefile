@@ -65,7 +65,8 @@ jepsen: setup release
 # `make bench ONLY="hang lease"` runs those, and keeps the other results.
 bench: setup release
 	.ci/setup-guests
-	$(AS_ROOT) $(TARGET)/release/picket-jepsen bench run --out $(TARGET)/bench $(ONLY)
+	released=$$(CARGO="$(CARGO)" .ci/build-released) && \
+	  $(AS_ROOT) $(TARGET)/release/picket-jepsen bench run --out $(TARGET)/bench --released "$$released" $(ONLY)
 	$(TARGET)/release/picket-jepsen bench report $(TARGET)/bench
 
 # What is shipped. Each program carries its C library, and so runs on hosts that have an older one, or none.

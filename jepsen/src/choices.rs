@@ -13,7 +13,7 @@ pub struct Choices {
     /// A program of your own to run on each volume, as `PROGRAM run`, and to judge it, as `PROGRAM check`
     #[arg(long, env = "PICKET_WORKLOAD", value_name = "PROGRAM", value_parser = program)]
     pub workload: Option<PathBuf>,
-    /// Where the released picket and picket-agent are, from which `rolling-upgrade` starts
+    /// Where the released picket and picket-agent are, from which `rolling-upgrade` starts; `.ci/build-released` says
     #[arg(long, env = "PICKET_RELEASED", value_name = "DIR", value_parser = folder)]
     pub released: Option<PathBuf>,
 }
@@ -36,7 +36,7 @@ impl Choices {
     }
 }
 
-fn program(text: &str) -> Result<PathBuf, String> {
+pub fn program(text: &str) -> Result<PathBuf, String> {
     let path = std::fs::canonicalize(text).map_err(|error| format!("{error}; give the path of one program"))?;
     match path.metadata() {
         _ if path.starts_with("/run") => Err("a lab hides /run; keep the program elsewhere".into()),
@@ -45,9 +45,8 @@ fn program(text: &str) -> Result<PathBuf, String> {
     }
 }
 
-fn folder(text: &str) -> Result<PathBuf, String> {
-    let path =
-        std::fs::canonicalize(text).map_err(|error| format!("{error}; `.ci/build-released` makes the folder"))?;
+pub fn folder(text: &str) -> Result<PathBuf, String> {
+    let path = std::fs::canonicalize(text).map_err(|error| format!("{error}; give the path of a folder"))?;
     if path.starts_with("/run") { Err("a lab hides /run; keep the folder elsewhere".into()) } else { Ok(path) }
 }
 

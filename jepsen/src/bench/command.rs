@@ -7,13 +7,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    ALL, Benchmark, FIGURES, GO, READY, SETTINGS_VARIABLE, Settings, find,
+    ALL, Benchmark, FIGURES, GO, READY, SETTINGS_VARIABLE, Settings, find, medik8s,
     outcome::{Outcome, Summary, VERSION},
     report, usage,
 };
@@ -30,7 +30,7 @@ pub enum Command {
     /// List the benchmarks, with their default settings
     List,
     /// Run benchmarks on the binaries beside this one, and keep a JSON file for each (needs root)
-    Run(RunOptions),
+    Run(Box<RunOptions>),
     /// Print the tables for the results in a folder
     Report {
         dir: PathBuf,
@@ -42,7 +42,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct RunOptions {
-    /// Names, as `list` gives them [default: all]
+    /// Names, as `list` gives them [default: all that lack no flag]
     #[arg(value_name = "BENCHMARK")]
     names: Vec<String>,
     /// Where results and logs go. A benchmark's new result replaces its old one
@@ -69,6 +69,11 @@ pub struct RunOptions {
     /// Seeds the choice of victims and phases [default: a random one]
     #[arg(long, env = "PICKET_SEED")]
     seed: Option<u64>,
+    /// Where the released picket and picket-agent are; `.ci/build-released` says
+    #[arg(long, env = "PICKET_RELEASED", value_name = "DIR", value_parser = crate::choices::folder)]
+    released: Option<PathBuf>,
+    #[command(flatten)]
+    medik8s: medik8s::Paths,
 }
 
 fn from_1_to(most: u64) -> RangedU64ValueParser<usize> {
@@ -100,12 +105,15 @@ impl RunOptions {
                 "name {} once",
                 benchmark.name
             );
+            if let Some(flag) = self.lacks(benchmark) {
+                bail!("{} needs {flag}", benchmark.name);
+            }
             chosen.push(benchmark);
         }
         ensure!(!self.together || !chosen.is_empty(), "name the benchmarks that are to run together");
         ensure!(self.duration != Some(Duration::ZERO), "--duration must be 1s or more");
         if chosen.is_empty() {
-            chosen.extend(ALL);
+            chosen.extend(ALL.iter().filter(|benchmark| self.lacks(benchmark).is_none()));
         }
         ensure!(rustix::process::geteuid().is_root(), "the lab makes namespaces and cgroups; run it with sudo");
         for program in chosen.iter().flat_map(|benchmark| benchmark.needs.concat()) {
@@ -119,10 +127,15 @@ impl RunOptions {
         Ok(passed)
     }
 
+    fn lacks(&self, benchmark: &Benchmark) -> Option<&'static str> {
+        let paths = [("--released", &self.released), ("--nhc", &self.medik8s.nhc), ("--far", &self.medik8s.far)];
+        paths.into_iter().find(|(flag, path)| path.is_none() && benchmark.flags.contains(flag)).map(|(flag, _)| flag)
+    }
+
     fn run_group(&self, group: &[&Benchmark]) -> Result<bool> {
         let (busy, machine) = (usage::busy_cores(secs(1))?, usage::machine()?);
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        let start = |benchmark: &&Benchmark| Running::start(self.settings(benchmark), seed, &self.out);
+        let start = |benchmark: &&Benchmark| Running::start(self.settings(benchmark), seed, self);
         let mut labs = group.iter().map(start).collect::<Result<Vec<_>>>()?;
         for lab in &mut labs {
             wait_within(LIMIT, "a lab to be set up", || {
@@ -182,8 +195,8 @@ struct Running {
 }
 
 impl Running {
-    fn start(settings: Settings, seed: u64, out: &Path) -> Result<Self> {
-        let out = out.join("logs").join(&settings.name);
+    fn start(settings: Settings, seed: u64, options: &RunOptions) -> Result<Self> {
+        let out = options.out.join("logs").join(&settings.name);
         let logs = out.join("bench");
         // The runner empties the folder too, but by then an earlier run's file may have been taken for this one's.
         for stale in [READY, FIGURES].map(|name| logs.join(name)).iter().filter(|path| path.exists()) {
@@ -194,7 +207,9 @@ impl Running {
         runner.args(["run", "bench", "-o", "json", "--seed", &seed.to_string(), "--time", &limit, "--out"]).arg(out);
         // Other binaries might not be of this one's profile, which the result records.
         runner.env_remove("PICKET_BIN_DIR").env_remove("PICKET_SUITE");
-        let child = runner.env(SETTINGS_VARIABLE, serde_json::to_string(&settings)?).stdout(Stdio::piped()).spawn()?;
+        runner.envs(options.released.iter().map(|folder| ("PICKET_RELEASED", folder)));
+        let given = serde_json::to_string(&(&settings, &options.medik8s))?;
+        let child = runner.env(SETTINGS_VARIABLE, given).stdout(Stdio::piped()).spawn()?;
         Ok(Self { settings, logs, child })
     }
 }

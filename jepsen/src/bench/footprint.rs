@@ -10,7 +10,7 @@ use super::{
     timeline::check_only_condemned,
     usage::Usage,
 };
-use crate::{lab::LOGS, prelude::*};
+use crate::{lab::LOGS, prelude::*, site::Build};
 
 /// For the work of joining to end.
 const REST: std::time::Duration = secs(3);
@@ -38,6 +38,7 @@ pub fn idle(bench: &Bench) -> Result<()> {
         let after = Usage::of(unit)?;
         bench.record(&format!("{role} cpu"), after.cpu_since(&before)?);
         bench.record(&format!("{role} memory"), after.resident);
+        bench.record(&format!("{role} own memory"), after.anonymous);
     }
     check_only_condemned(&site.events()?, &[])?;
     bench.lab.journal().check_unharmed(&bench.lab.all_hosts())
@@ -46,17 +47,33 @@ pub fn idle(bench: &Bench) -> Result<()> {
 /// One coordinator, which leads, and one witness. The swarm plays the other two witnesses' answers, which would
 /// otherwise double its own work and its open files.
 pub fn scale(bench: &Bench) -> Result<()> {
+    grow(bench, Build::Current, 1, true)
+}
+
+pub fn scale_released(bench: &Bench) -> Result<()> {
+    grow(bench, Build::Released, 1, true)
+}
+
+/// The swarm plays every witness.
+pub fn large(bench: &Bench) -> Result<()> {
+    grow(bench, Build::Current, 2, false)
+}
+
+/// `heartbeat` is in seconds.
+fn grow(bench: &Bench, build: Build, heartbeat: u32, with_witness: bool) -> Result<()> {
     let (lab, size) = (&bench.lab, bench.settings.size);
     ensure!(size >= 10, "the swarm grows tenfold, so --size must be 10 or more");
     let (coordinator, witnesses) = (lab.host("c1")?, numbered(lab, "w", 3)?);
     // The hosts' own disks are memory, where a write would not be counted.
     fs::create_dir(format!("{LOGS}/data"))?;
     symlink(format!("{LOGS}/data"), format!("{}/coordinator", coordinator.var()))?;
-    let plan = SwarmPlan { size, played: 2, ..SwarmPlan::default() };
-    let spec = json!({"timing": {"heartbeat": "1s"}});
-    let fleet = Fleet::start(lab, SitePlan::new([&coordinator], &witnesses), plan, spec)?;
-    let units =
-        [("coordinator", fleet.site.coordinator(&coordinator)), ("witness", fleet.site.agent(&fleet.real_witness()?))];
+    let plan = SwarmPlan { size, played: 3 - usize::from(with_witness), ..SwarmPlan::default() };
+    let spec = json!({"timing": {"heartbeat": format!("{heartbeat}s"), "silence": format!("{}s", heartbeat * 5)}});
+    let fleet = Fleet::start(lab, SitePlan { build, ..SitePlan::new([&coordinator], &witnesses) }, plan, spec)?;
+    let mut units = vec![("coordinator", fleet.site.coordinator(&coordinator))];
+    if with_witness {
+        units.push(("witness", fleet.site.agent(&fleet.real_witness()?)));
+    }
     let read = || units.iter().map(|(_, unit)| Usage::of(unit)).collect::<Result<Vec<_>>>();
     ensure!(read()?[0].written > 0.0, "forming the cluster showed no disk write; put --out on a disk");
     bench.begin()?;
@@ -74,7 +91,7 @@ pub fn scale(bench: &Bench) -> Result<()> {
         sleep(bench.duration());
         let (after, own, tally) = (read()?, Usage::own()?.cpu_since(&own)?, fleet.swarm.take_tally());
         // A process that could not keep up would look cheap.
-        let due = 2.0 * (count as f64) * bench.duration().as_secs_f64();
+        let due = (units.len() * count) as f64 * bench.duration().as_secs_f64() / f64::from(heartbeat);
         ensure!(tally.promises as f64 >= 0.9 * due, "only {} of {due} heartbeats were answered", tally.promises);
         ensure!(tally.lapses == 0, "{} leases lapsed under {count} agents", tally.lapses);
 

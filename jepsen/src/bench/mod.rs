@@ -9,6 +9,7 @@ mod fleet;
 mod footprint;
 mod ipmi;
 mod latency;
+mod medik8s;
 mod outcome;
 mod pair;
 mod plot;
@@ -34,7 +35,7 @@ use crate::{
     time::{secs, wait_within},
 };
 
-/// Carries the [`Settings`] into the lab.
+/// Carries the [`Settings`], and the paths of medik8s, into the lab.
 pub const SETTINGS_VARIABLE: &str = "PICKET_BENCH";
 /// Files in a lab's logs: its samples, its word that it is set up, and the answer to that.
 const FIGURES: &str = "figures.json";
@@ -52,6 +53,8 @@ struct Benchmark {
     overlap: usize,
     witnesses: usize,
     needs: &'static [&'static [&'static str]],
+    /// The flags that must name programs which the lab cannot install.
+    flags: &'static [&'static str],
     run: fn(&Bench) -> Result<()>,
 }
 
@@ -64,10 +67,14 @@ const PLAIN: Benchmark = Benchmark {
     overlap: 0,
     witnesses: 0,
     needs: &[],
+    flags: &[],
     run: footprint::idle,
 };
 const LATENCY: Benchmark = Benchmark { samples: 20, needs: &[BMC, CONTROL_PLANE], ..PLAIN };
 const FAILOVER: Benchmark = Benchmark { samples: 20, overlap: 4, needs: &[BMC, CONTROL_PLANE, KUBELETS], ..PLAIN };
+const MEDIK8S: Benchmark =
+    Benchmark { flags: &["--nhc", "--far"], needs: &[BMC, CONTROL_PLANE, KUBELETS, &["fence_ipmilan"]], ..FAILOVER };
+const SCALE: Benchmark = Benchmark { size: (5000, "agents"), seconds: 15, ..PLAIN };
 const PAIR: Benchmark = Benchmark { samples: 10, needs: &[BMC, CONTROL_PLANE, KUBELETS], ..PLAIN };
 const THOUSAND: Benchmark = Benchmark { size: (1000, "agents"), witnesses: 5, ..PLAIN };
 
@@ -91,8 +98,12 @@ const ALL: &[Benchmark] = &[
         about: "from the proof to the release of a node full of pods", ..LATENCY },
     Benchmark { name: "idle", run: footprint::idle, size: (10, "nodes"), seconds: 60, needs: &[BMC, CONTROL_PLANE],
         about: "the memory and CPU of idle agents and coordinators", ..PLAIN },
-    Benchmark { name: "scale", run: footprint::scale, size: (5000, "agents"), seconds: 15,
-        about: "what one coordinator and one witness use, as agents at a 1 s heartbeat grow tenfold", ..PLAIN },
+    Benchmark { name: "scale", run: footprint::scale,
+        about: "what one coordinator and one witness use, as agents at a 1 s heartbeat grow tenfold", ..SCALE },
+    Benchmark { name: "scale-released", run: footprint::scale_released, flags: &["--released"],
+        about: "the same of the released build", ..SCALE },
+    Benchmark { name: "large", run: footprint::large, size: (20_000, "agents"),
+        about: "what one coordinator uses, as many more agents at a 2 s heartbeat grow tenfold", ..SCALE },
     Benchmark { name: "steady", run: scale::steady, seconds: 600,
         about: "false suspicions among many agents, through changes of leader", ..THOUSAND },
     Benchmark { name: "join", run: scale::join, samples: 20,
@@ -115,6 +126,12 @@ const ALL: &[Benchmark] = &[
         about: "failover without Picket, with the out-of-service taint added at once", ..FAILOVER },
     Benchmark { name: "failover-alone", run: failover::alone, samples: 4, seconds: 420,
         about: "the same with Kubernetes alone", ..FAILOVER },
+    Benchmark { name: "medik8s", run: failover::medik8s, samples: 4,
+        about: "failover by NodeHealthCheck and fence-agents-remediation, at their default timings", ..MEDIK8S },
+    Benchmark { name: "medik8s-tuned", run: failover::medik8s_tuned,
+        about: "the same at the shortest timings, theirs and Kubernetes'", ..MEDIK8S },
+    Benchmark { name: "nhc-requester", run: medik8s::requester::run, samples: 3, overlap: 0, flags: &["--nhc"],
+        about: "NodeHealthCheck asks Picket for fences, of dead kubelets and of dead hosts", ..FAILOVER },
     Benchmark { name: "pair-power-cut", run: pair::power_cut,
         about: "from a power cut of either box of a pair until the API, and the database, write again", ..PAIR },
     Benchmark { name: "pair-hang", run: pair::hang,
@@ -162,6 +179,7 @@ impl Benchmark {
 struct Bench {
     lab: Lab,
     settings: Settings,
+    medik8s: medik8s::Paths,
     figures: Mutex<Figures>,
 }
 
@@ -190,7 +208,8 @@ impl Bench {
 /// The scenario that `bench run` starts for each benchmark.
 pub fn play(lab: &Lab) -> Result<()> {
     let settings = std::env::var(SETTINGS_VARIABLE).ok().context("use `picket-jepsen bench run`, which starts this")?;
-    let bench = Bench { lab: lab.clone(), settings: serde_json::from_str(&settings)?, figures: Mutex::default() };
+    let (settings, medik8s) = serde_json::from_str(&settings)?;
+    let bench = Bench { lab: lab.clone(), settings, medik8s, figures: Mutex::default() };
     let verdict = (find(&bench.settings.name)?.run)(&bench);
     fs::write(format!("{LOGS}/{FIGURES}"), serde_json::to_vec(&*lock(&bench.figures))?)?;
     verdict

@@ -8,7 +8,7 @@ use super::{
     ALL, find,
     outcome::{Outcome, Summary},
     plot,
-    rows::{Row, STEPS, TABLES, Target, Unit},
+    rows::{RATIOS, Ratio, Row, STEPS, TABLES, Target, Unit},
 };
 
 const BEGIN: &str = "<!-- results: written by `picket-jepsen bench report` -->";
@@ -61,7 +61,7 @@ fn markdown(outcomes: &[Outcome]) -> String {
         let lines: String = rows.iter().map(|row| line(row, outcomes)).collect();
         format!("| {title} | benchmark | median | worst | n | target | |\n|---|---|--:|--:|--:|---|---|\n{lines}")
     });
-    origins(outcomes) + &tables.chain(steps(outcomes)).collect::<Vec<_>>().join("\n")
+    origins(outcomes) + &tables.chain([ratios(outcomes)]).chain(steps(outcomes)).collect::<Vec<_>>().join("\n")
 }
 
 fn line(Row(words, benchmark, figure, unit, target): &Row, outcomes: &[Outcome]) -> String {
@@ -83,6 +83,28 @@ fn line(Row(words, benchmark, figure, unit, target): &Row, outcomes: &[Outcome])
     format!("| {words} | `{benchmark}` | {numbers} | {aim} | {verdict} |\n")
 }
 
+/// Only results of one day and one machine are compared.
+fn ratios(outcomes: &[Outcome]) -> String {
+    let line = |Ratio(words, names, figure, unit, most): &Ratio| {
+        let [over, under] = names.map(|name| outcomes.iter().find(|outcome| outcome.settings.name == name));
+        let alike = over.zip(under).filter(|(over, under)| over.date == under.date && over.machine == under.machine);
+        let medians = alike.and_then(|(over, under)| over.summary(figure).zip(under.summary(figure)));
+        let aim = most.map(|most| Unit::Times.show(most)).unwrap_or_default();
+        let cells = medians.map_or(format!("| | {aim} | not measured"), |(over, under)| {
+            let (ratio, over, under) = (over.median / under.median, unit.show(over.median), unit.show(under.median));
+            let verdict = most.map(|most| met_or_missed(ratio <= most)).unwrap_or_default();
+            format!("{over} / {under} | {} | {aim} | {verdict}", Unit::Times.show(ratio))
+        });
+        format!("| {words} | `{}` / `{}` | {cells} |\n", names[0], names[1])
+    };
+    let lines: String = RATIOS.iter().map(line).collect();
+    format!("| side by side | benchmarks | medians | ratio | target | |\n|---|---|--:|--:|---|---|\n{lines}")
+}
+
+fn met_or_missed(met: bool) -> &'static str {
+    if met { "met" } else { "**missed**" }
+}
+
 /// Names whatever makes the run less than the target asks for.
 fn verdict(outcome: &Outcome, summary: Summary, target: Target) -> String {
     let met = match target {
@@ -93,7 +115,7 @@ fn verdict(outcome: &Outcome, summary: Summary, target: Target) -> String {
     let settings =
         find(&outcome.settings.name).map(|benchmark| benchmark.describe(&outcome.settings)).unwrap_or_default();
     let short = settings.into_iter().filter(|(_, short)| *short).map(|(words, _)| format!("only {words}"));
-    let mut notes: Vec<_> = met.map(|met| if met { "met" } else { "**missed**" }.to_owned()).into_iter().collect();
+    let mut notes: Vec<_> = met.map(|met| met_or_missed(met).to_owned()).into_iter().collect();
     notes.extend(short);
     notes.extend(outcome.debug.then(|| "debug build".into()));
     notes.extend((outcome.busy > BUSY).then(|| format!("{:.1} cores were busy with other work", outcome.busy)));
@@ -164,6 +186,13 @@ mod tests {
     }
 
     #[test]
+    fn only_results_of_one_machine_and_day_give_a_ratio() {
+        let (theirs, ours) = (outcome("medik8s", "gone", &[300.0]), outcome("failover", "gone", &[2.0]));
+        assert!(ratios(&[theirs.clone(), ours.clone()]).contains("| 300.00 s / 2.00 s | 150.00x |"));
+        assert!(!ratios(&[theirs, Outcome { machine: "a slide rule".into(), ..ours }]).contains("150.00x"));
+    }
+
+    #[test]
     fn results_from_several_machines_say_which_ran_where() {
         let (here, other) = (outcome("hang", "gone", &[5.0]), outcome("lease", "gone", &[15.0]));
         assert_eq!(origins(&[here.clone(), other.clone()]), "Measured on 2026-01-01, on an abacus.\n\n");
@@ -192,7 +221,8 @@ mod tests {
 
     #[test]
     fn every_benchmark_has_a_row_and_every_row_a_benchmark() {
-        let named: BTreeSet<_> = TABLES.iter().flat_map(|(_, rows)| rows.iter().map(|row| row.1)).collect();
+        let in_rows = TABLES.iter().flat_map(|(_, rows)| rows.iter().map(|row| row.1));
+        let named: BTreeSet<_> = in_rows.chain(RATIOS.iter().flat_map(|ratio| ratio.1)).collect();
         assert_eq!(named, ALL.iter().map(|benchmark| benchmark.name).collect());
     }
 }

@@ -43,10 +43,11 @@ pub const TABLES: &[(&str, &[Row])] = &[
         Row("idle agent: CPU", "idle", "agent cpu", Percent, Worst(0.5)),
         Row("idle agent that is a witness: resident", "idle", "witness memory", Mib, Worst(20.0)),
         Row("idle agent that is a witness: CPU", "idle", "witness cpu", Percent, Worst(0.5)),
-        Row("idle coordinator, 10 nodes: resident", "idle", "coordinator memory", Mib, Worst(60.0)),
+        Row("idle coordinator, 10 nodes: resident", "idle", "coordinator memory", Mib, Worst(25.0)),
+        Row("the same, less the pages of its program and libraries", "idle", "coordinator own memory", Mib, Free),
         Row("idle coordinator, 10 nodes: CPU", "idle", "coordinator cpu", Percent, Free),
-        Row("coordinator under 5,000 agents: CPU", "scale", "coordinator cpu", Percent, Worst(30.0)),
-        Row("coordinator under 5,000 agents: resident", "scale", "coordinator memory", Mib, Worst(400.0)),
+        Row("coordinator under 5,000 agents: CPU", "scale", "coordinator cpu", Percent, Worst(10.0)),
+        Row("coordinator under 5,000 agents: resident", "scale", "coordinator memory", Mib, Worst(200.0)),
         Row("coordinator under 500 to 5,000 agents: disk writes", "scale", "coordinator writes", Bytes, Worst(0.0)),
         Row("coordinator under 500 agents: CPU", "scale", "coordinator cpu at 1/10", Percent, Free),
         Row("coordinator under 500 agents: resident", "scale", "coordinator memory at 1/10", Mib, Free),
@@ -56,6 +57,9 @@ pub const TABLES: &[(&str, &[Row])] = &[
         Row("witness under 500 agents: CPU", "scale", "witness cpu at 1/10", Percent, Free),
         Row("witness under 500 agents: resident", "scale", "witness memory at 1/10", Mib, Free),
         Row("linear: CPU and memory for each agent, at 5,000 over that at 500", "scale", "growth", Times, FLAT),
+        Row("coordinator under 20,000 agents at `heartbeat: 2s`: CPU", "large", "coordinator cpu", Percent, Free),
+        Row("the same: resident", "large", "coordinator memory", Mib, Free),
+        Row("linear: CPU and memory for each agent, at 20,000 over that at 2,000", "large", "growth", Times, FLAT),
         Row("1,000 agents, 10 minutes, leader changes: false suspicions", "steady", "suspicions", Count, Worst(0.0)),
         Row("the same: longest that a coordinator did not hear an agent", "steady", "longest silence", Seconds, Free),
         Row("the same: lease lapses", "steady", "lapses", Count, Worst(0.0)),
@@ -84,6 +88,10 @@ pub const TABLES: &[(&str, &[Row])] = &[
         Row("the same, until the old pod is out of its Service", "failover-tuned", "unserved", Seconds, Median(1.3)),
         Row("the same, to the first write, when the host led the control plane", "failover-leader", "wrote", Seconds, Median(5.0)),
         Row("the out-of-service taint, added at once with no proof", "failover-taint", "wrote", Seconds, Free),
+        Row("Picket, which NodeHealthCheck asks too", "nhc-requester", "power cut", Seconds, Free),
+        Row("the same from a kubelet's death, which only NodeHealthCheck minds", "nhc-requester", "kubelet died", Seconds, Free),
+        Row("medik8s", "medik8s", "wrote", Seconds, Free),
+        Row("medik8s, tuned", "medik8s-tuned", "wrote", Seconds, Free),
         Row("Kubernetes alone: replacements that wrote within 7 minutes", "failover-alone", "replaced", Count, Free),
         Row("Kubernetes alone: until the Node is not Ready", "failover-alone", "not ready", Seconds, Free),
         Row("Kubernetes alone: until the pod is Terminating", "failover-alone", "marked", Seconds, Free),
@@ -100,6 +108,19 @@ pub const TABLES: &[(&str, &[Row])] = &[
         Row("`fence_ipmilan`", "ipmi", "fence_ipmilan", Seconds, Free),
         Row("`fence_ipmilan`, with `power_wait=0`", "ipmi", "fence_ipmilan, no wait", Seconds, Free),
     ]),
+];
+
+/// Its words, two benchmarks, the figure that both have, and the most that the first's median may be of the second's.
+pub struct Ratio(pub &'static str, pub [&'static str; 2], pub &'static str, pub Unit, pub Option<f64>);
+
+#[rustfmt::skip]
+pub const RATIOS: &[Ratio] = &[
+    Ratio("medik8s over Picket, at the defaults: the old pod is gone", ["medik8s", "failover"], "gone", Seconds, None),
+    Ratio("the same: the first write", ["medik8s", "failover"], "wrote", Seconds, None),
+    Ratio("medik8s over Picket, both tuned: the old pod is gone", ["medik8s-tuned", "failover-tuned"], "gone", Seconds, None),
+    Ratio("the same: the first write", ["medik8s-tuned", "failover-tuned"], "wrote", Seconds, None),
+    Ratio("a coordinator under 5,000 agents, over one of version 0.1.0: CPU", ["scale", "scale-released"], "coordinator cpu", Percent, Some(10.0 / 19.0)),
+    Ratio("the same: resident", ["scale", "scale-released"], "coordinator memory", Mib, Some(200.0 / 341.0)),
 ];
 
 /// The figures that count from the fault, in their order, each with its words.

@@ -16,6 +16,8 @@ pub struct Usage {
     cpu_seconds: f64,
     /// In MiB.
     pub resident: f64,
+    /// What of that is no file's, and so cannot be dropped or shared.
+    pub anonymous: f64,
     /// Bytes bound for a disk. Sockets and files in memory do not count.
     pub written: f64,
 }
@@ -31,11 +33,13 @@ impl Usage {
 
     fn read(pid: u32) -> Result<Self> {
         let file = |name: &str| fs::read_to_string(format!("/proc/{pid}/{name}")).context("a measured process ended");
+        let status = file("status")?;
         Ok(Self {
             pid,
             at: now(),
             cpu_seconds: ticks(&file("stat")?).context("cannot read a process's CPU time")? / ticks_per_second(),
-            resident: number(&file("status")?, "VmRSS:")? / 1024.0,
+            resident: number(&status, "VmRSS:")? / 1024.0,
+            anonymous: number(&status, "RssAnon:")? / 1024.0,
             written: number(&file("io")?, "write_bytes:")?,
         })
     }

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{KUBELET, Kubernetes, file, url};
 use crate::{
     command::{on_path, quote, run},
+    json::merge,
     lab::{Host, Service},
     time::secs,
 };
@@ -42,7 +43,7 @@ cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "/var/cni" }}
         let bridge = json!({"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": ipam});
         let network = json!({"cniVersion": "0.4.0", "name": "lab", "plugins": [bridge]});
         fs::write(format!("{var}/cni/lab.conflist"), network.to_string())?;
-        let config = json!({
+        let mut config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
             "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
             "cgroupDriver": "cgroupfs", "failCgroupV1": false, "failSwapOn": false,
@@ -53,6 +54,7 @@ cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "/var/cni" }}
             "staticPodPath": "/var/manifests", "volumePluginDir": "/var/flex", "resolvConf": "",
             "authentication": {"x509": {"clientCAFile": file("ca.crt")}},
         });
+        merge(&mut config, &self.plan.kubelet_config);
         fs::write(format!("{var}/kubelet.json"), config.to_string())?;
         let stem = format!("kubelet-{host}");
         let user = self.pki.issue(&stem, &format!("system:node:{host}"), Some("system:nodes"), Vec::new())?;

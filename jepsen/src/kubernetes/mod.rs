@@ -39,6 +39,8 @@ pub const API_SERVER: &str = "kube-apiserver";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub const SCHEDULER: &str = "kube-scheduler";
 pub const KUBELET: &str = "kubelet";
+/// What the setting `fastKubelet` gives a kubelet.
+pub const FAST_KUBELET: &str = "--node-status-update-frequency=1s";
 
 pub const NODES: &str = "/api/v1/nodes";
 /// Those of the namespace `default`.
@@ -65,6 +67,8 @@ pub struct KubernetesPlan {
     pub api_server_args: Vec<String>,
     pub controller_manager_args: Vec<String>,
     pub kubelet_args: Vec<String>,
+    /// More keys for each kubelet's configuration file.
+    pub kubelet_config: Value,
 }
 
 impl KubernetesPlan {
@@ -81,6 +85,7 @@ impl KubernetesPlan {
             api_server_args: Vec::new(),
             controller_manager_args: Vec::new(),
             kubelet_args: Vec::new(),
+            kubelet_config: json!({}),
         }
     }
 

@@ -19,6 +19,7 @@ mod upgrade;
 
 use anyhow::{Context, Result};
 
+pub(crate) use self::kubernetes::install_definitions;
 use self::{Suite::*, Weight::*};
 use crate::{lab::Lab, needs::*};
 

@@ -1,4 +1,4 @@
-//! From a power cut to the replacement's first write, on real kubelets: with Picket, and without.
+//! From a power cut to the replacement's first write, on real kubelets: with Picket, medik8s, or neither.
 //!
 //! Each pair of hosts has a database of its own, which moves to and fro. The pairs take their samples independently.
 
@@ -11,14 +11,19 @@ use rand::Rng;
 
 use self::trial::Trial;
 use super::{
-    Bench,
+    Bench, medik8s,
     stage::{numbered, start_picket},
 };
-use crate::{kubernetes::url, prelude::*};
+use crate::{
+    kubernetes::{FAST_KUBELET, url},
+    prelude::*,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Rescuer {
     Picket,
+    /// NodeHealthCheck with fence-agents-remediation.
+    Medik8s,
     /// As by an operator who knows at once, and needs no proof.
     Taint,
     Nobody,
@@ -27,7 +32,7 @@ enum Rescuer {
 #[derive(Clone, Copy)]
 struct Setup {
     rescuer: Rescuer,
-    /// The kubelets have what `fastKubelet` gives them.
+    /// The kubelets have what `fastKubelet` gives them. medik8s also gets the shortest timings, its own and Kubernetes'.
     tuned: bool,
     /// The pair are two of three control-plane hosts, and the one that dies leads.
     leads: bool,
@@ -46,6 +51,14 @@ pub fn tuned(bench: &Bench) -> Result<()> {
 
 pub fn leader(bench: &Bench) -> Result<()> {
     run(bench, Setup { leads: true, ..TUNED })
+}
+
+pub fn medik8s(bench: &Bench) -> Result<()> {
+    run(bench, Setup { rescuer: Rescuer::Medik8s, ..USUAL })
+}
+
+pub fn medik8s_tuned(bench: &Bench) -> Result<()> {
+    run(bench, Setup { rescuer: Rescuer::Medik8s, ..TUNED })
 }
 
 pub fn taint(bench: &Bench) -> Result<()> {
@@ -90,6 +103,9 @@ fn run(bench: &Bench, setup: Setup) -> Result<()> {
         pairs.push((pair, cluster.create_database_on(&name, label)?));
     }
     pairs.iter().try_for_each(|(_, database)| cluster.wait_for_database(database).map(drop))?;
+    if setup.rescuer == Rescuer::Medik8s {
+        bench.medik8s.start_fencing(&cluster, &server, &hosts, setup.tuned)?;
+    }
     let trial = Trial::new(bench, setup, cluster, &server, site)?;
     bench.begin()?;
 
@@ -112,6 +128,9 @@ fn start_kubernetes(server: &Host, hosts: &[Host], setup: Setup) -> Result<Kuber
     // The lab's own calls go to the first, which never dies.
     let control_plane = [server].into_iter().chain(hosts.iter().filter(|_| setup.leads));
     let mut plan = KubernetesPlan::new(control_plane).with_kubelets(hosts);
-    plan.kubelet_args.extend(setup.tuned.then(|| "--node-status-update-frequency=1s".into()));
+    plan.kubelet_args.extend(setup.tuned.then(|| FAST_KUBELET.into()));
+    if setup.tuned && setup.rescuer == Rescuer::Medik8s {
+        medik8s::tune(&mut plan);
+    }
     Kubernetes::start(server.lab(), plan)
 }

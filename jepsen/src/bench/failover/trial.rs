@@ -8,7 +8,9 @@ use crate::{
         Bench,
         timeline::{Change, Fence, Watch, check_only_condemned},
     },
-    kubernetes::{ATTACHMENTS, NODES, OUT_OF_SERVICE, PODS, condition, is_terminating, meta, workload::Database},
+    kubernetes::{
+        ATTACHMENTS, NODES, OUT_OF_SERVICE, PODS, condition, is_terminating, meta, taints, workload::Database,
+    },
     lab::lock,
     prelude::*,
     volume::Write,
@@ -86,6 +88,15 @@ impl<'a> Trial<'a> {
             return self.watch_in_vain(&fault, database);
         }
 
+        if rescuer == Rescuer::Medik8s {
+            // It adds the taint once its fence agent has succeeded.
+            let is_fenced = |change: &Change| {
+                meta(&change.object, "name") == victim.name()
+                    && taints(&change.object).iter().any(|taint| taint["key"] == OUT_OF_SERVICE)
+            };
+            let fenced = wait_within(secs(600), "medik8s to fence it", || Ok(self.nodes.first(at, is_fenced)))?;
+            bench.record("fenced", fenced - at);
+        }
         let write = database.volume.wait_for_write(since, |write| write.writer != fault.old.writer)?;
         ensure!(write.host == heir.name(), "the replacement wrote from {}, and not from {heir}", write.host);
         database.volume.check_one_writer()?;
