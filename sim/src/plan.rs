@@ -162,9 +162,7 @@ impl Plan {
         (self.upgraded_at, self.shared_hosts) = (Duration::ZERO, handicap.is_none() && dice.percent(30));
         self.gate_timeout = Duration::from_secs(dice.pick(&[5, 100]));
         if handicap.is_some() {
-            // A handover takes time, in which a lease proof may overtake the power. Then only a gate is evidence.
-            self.machines.iter_mut().for_each(|machine| machine.gate = true);
-            (self.coordinators, self.kubernetes, self.gate_timeout) = (3, true, Duration::from_secs(100));
+            (self.coordinators, self.kubernetes) = (3, true);
         }
     }
 

@@ -61,9 +61,11 @@ pub enum Outcome {
 impl From<Result<Prospect, Hindrance>> for Outcome {
     fn from(outcome: Result<Prospect, Hindrance>) -> Self {
         match outcome {
-            Ok(Prospect { proof, evidence, after }) => {
-                Self::Released { proof: proof.into(), evidence: evidence.map(String::from), seconds: seconds(after) }
-            }
+            Ok(Prospect { proof, evidence, after, wait }) => Self::Released {
+                proof: proof.into(),
+                evidence: evidence.map(String::from),
+                seconds: seconds(after + wait),
+            },
             Err(hindrance) => {
                 let by = match hindrance {
                     Hindrance::NoQuorum => "noQuorum",

@@ -133,6 +133,14 @@ impl Devices {
         self.doubted.retain(|(epoch, _)| self.probes.contains_key(epoch));
     }
 
+    /// By the last reading of some trusted level.
+    pub fn reads_on(&self, node: &Node) -> bool {
+        let trusted = node.current.seen_on.keys().filter(|level| node.trusts(level));
+        trusted
+            .filter_map(|level| self.look(node.current.epoch, level))
+            .any(|look| look.power(node) == Some(&Power::On))
+    }
+
     pub fn is_reading(&self, epoch: Epoch) -> bool {
         self.probes.get(&epoch).is_some_and(|(_, probes)| probes.values().any(|probe| probe.in_flight.is_some()))
     }

@@ -18,7 +18,7 @@ use crate::{
     pair::Turns,
     proof::lease,
     reach::Ability,
-    release::evidence::Findings,
+    release::evidence::{Findings, Grounds},
     rules::GuardInputs,
     state::{Guard, Node, Reason},
     terms::{GrantorId, majority},
@@ -51,6 +51,8 @@ pub struct Prospect {
     pub evidence: Option<&'static str>,
     /// From its death to its proof. What a device, an election and the API take comes on top.
     pub after: Duration,
+    /// How long its release then waits for a new boot, before it is switched off for evidence.
+    pub wait: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -230,17 +232,16 @@ impl Forecaster<'_> {
         let unproved = if node.may_have_lease_proof() { Hindrance::TooFewGrantors } else { Hindrance::NoProof };
         let &(after, proof) = scene.proofs.get(name).ok_or(unproved)?;
         if !self.leader.has_kubernetes(self.view) || node.settings.release == ReleaseMode::None {
-            return Ok(Prospect { proof, evidence: None, after });
+            return Ok(Prospect { proof, evidence: None, after, wait: Duration::ZERO });
         }
         let timing = self.view.timing;
-        // Nothing switches off a machine that its lease has proved, so the power must be sure to come first.
+        // A machine that its lease has proved is left to boot, unless the power is sure to come first.
         let is_switched_off =
             proof == "power" && self.lease_proof(scene, node).is_none_or(|lease| lease > after + timing.heartbeat * 4);
         let weigh = |member: &Member| {
             let findings = Findings {
                 shown_boot: Some(node.current.boot_id.clone()),
-
-                read_off: self.level_for(scene.loss, member, node).filter(|_| is_switched_off),
+                read_off: self.level_for(scene.loss, member, node),
                 // Its last echo is up to two heartbeats older than its death.
                 marked_after: Some(after + timing.heartbeat * 2),
                 ..Findings::default()
@@ -249,7 +250,11 @@ impl Forecaster<'_> {
         };
         let mut releasers = scene.survivors.iter().filter(|member| self.can(member, Ability::Kubernetes));
         match releasers.find_map(|member| weigh(member)) {
-            Some(evidence) => Ok(Prospect { proof, evidence: Some(evidence.name()), after }),
+            Some(evidence) => {
+                let waits = matches!(evidence.grounds(), Grounds::PowerOff(_)) && !is_switched_off;
+                let wait = if waits { timing.start_grace } else { Duration::ZERO };
+                Ok(Prospect { proof, evidence: Some(evidence.name()), after, wait })
+            }
             None if scene.survivors.iter().any(|member| weigh(member).is_some()) => Err(Hindrance::NoKubernetes),
             None => Err(Hindrance::NoEvidence),
         }

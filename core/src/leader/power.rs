@@ -56,7 +56,7 @@ impl Leader {
         if node.settings.fence.is_empty() && current.switched_off().is_empty() {
             return;
         }
-        let plan = self.plan(view, node);
+        let plan = self.plan(view, name, node);
         let off_may_land = node.actions.iter().any(|action| action.switch == Switch::Off && view.clock < action.until);
         let resumed_at_cost = !current.switched_off().is_empty() && self.quorum_needs(view, name, node);
         let attempts = self.attempts.entry(current.epoch).or_insert_with(|| Attempts {
@@ -149,7 +149,7 @@ impl Leader {
     }
 
     /// What the power should do next, and the levels to try in turn.
-    fn plan<'a>(&self, view: View, node: &'a Node) -> Option<(Switch, Vec<&'a Level>)> {
+    fn plan<'a>(&self, view: View, name: &Name, node: &'a Node) -> Option<(Switch, Vec<&'a Level>)> {
         let (current, levels) = (&node.current, node.settings.fence.iter());
         if current.is_halted() {
             return None;
@@ -163,6 +163,9 @@ impl Leader {
         let ours: Vec<_> = levels.clone().rev().filter(|level| current.switched_off().contains(&level.id())).collect();
         if current.power_on.is_some() {
             return Some((Switch::On, if ours.is_empty() { levels.collect() } else { ours }));
+        }
+        if self.needs_off_as_evidence(view, name, node) && self.read_off(node).is_none() {
+            return Some((Switch::Off, levels.filter(|level| node.trusts(&level.id())).collect()));
         }
         let began = self.began.map_or(view.now, |(_, at)| at);
         let needed = node.is_control_plane() && self.kubernetes.unreached_for(began, view.now) >= WITHOUT_API;

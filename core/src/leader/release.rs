@@ -11,6 +11,7 @@ use crate::{
     rules::Change,
     state::Node,
     time::Instant,
+    version::Format,
 };
 
 /// Steps in flight, so that a storm does not swamp the API.
@@ -43,6 +44,8 @@ struct Run {
     failures: u32,
     obstacle: Option<String>,
     lacks_evidence: bool,
+    /// Since when a reading of off is all that it lacks, and a level that could give one has read on.
+    needs_off_since: Option<Instant>,
 }
 
 impl Run {
@@ -62,6 +65,7 @@ impl Run {
             failures: 0,
             obstacle: None,
             lacks_evidence: false,
+            needs_off_since: None,
         }
     }
 
@@ -77,8 +81,9 @@ impl Run {
         (self.result, self.obstacle, self.failures) = (None, None, 0);
     }
 
-    fn wait_for_evidence(&mut self, name: &Name, why: &NoEvidence) {
+    fn wait_for_evidence(&mut self, name: &Name, why: &NoEvidence, reads_on: bool, now: Instant) {
         self.lacks_evidence = true;
+        self.needs_off_since = self.needs_off_since.or(Some(now)).filter(|_| reads_on && *why == NoEvidence::Lacking);
         self.obstacle =
             Some(format!("its pods stay, since {why}; once it is off for certain, run `picket confirm {name}`"));
     }
@@ -161,6 +166,16 @@ impl Leader {
         }
     }
 
+    /// A machine that its watchdog has reset is left to boot, which ends the wait too. One that has not asked for its name
+    /// after `startGrace` is not going to.
+    pub(super) fn needs_off_as_evidence(&self, view: View, name: &Name, node: &Node) -> bool {
+        let since = self.releases.runs.get(name).filter(|run| run.lacks_evidence).and_then(|run| run.needs_off_since);
+        since.is_some_and(|since| view.now.since(since) >= view.timing.start_grace)
+            && node.current.may_be_switched_off()
+            && view.observer.claimants_of(name, view.now).next().is_none()
+            && view.state.cluster.format > Format::FIRST
+    }
+
     fn run_step(&mut self, view: View, name: &Name, node: &Node, mut step: Step) {
         let Some(run) = self.releases.runs.get_mut(name).filter(|run| view.now >= run.due) else { return };
         if self.releases.in_flight >= MOST_STEPS {
@@ -182,6 +197,7 @@ impl Leader {
         match (&run.step, progress) {
             (Step::Mark { .. }, Progress::Marked(marked)) => {
                 let (outcome, reading) = self.seek_evidence(view, name, node, &marked, ended);
+                let reads_on = self.devices.reads_on(node);
                 let run = self.releases.runs.get_mut(name)?;
                 match outcome {
                     Ok(findings) if !reading => {
@@ -190,10 +206,10 @@ impl Leader {
                     // A device that answers at all does so within moments.
                     _ if reading && view.now.since(ended) < view.timing.silence => {}
                     Ok(_) => {}
-                    Err(why) if reading => run.wait_for_evidence(name, &why),
+                    Err(why) if reading => run.wait_for_evidence(name, &why, reads_on, view.now),
                     Err(why) => {
                         run.retry(String::new(), view.now);
-                        run.wait_for_evidence(name, &why);
+                        run.wait_for_evidence(name, &why, reads_on, view.now);
                     }
                 }
             }

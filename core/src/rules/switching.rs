@@ -31,7 +31,7 @@ impl Subject<'_> {
         let incarnation = &self.node.current;
         require(!incarnation.is_halted(), Refusal::Halted)?;
         match switch {
-            Switch::Off => require(incarnation.awaits_proof(), Refusal::NotCondemned)?,
+            Switch::Off => require(incarnation.may_be_switched_off(), Refusal::NotCondemned)?,
             Switch::Replace => require(incarnation.phase() == Phase::Released, Refusal::NotReleased)?,
             Switch::On => {
                 let ours = incarnation.is_proved() && incarnation.switched_off().contains(level);

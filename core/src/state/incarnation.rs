@@ -132,6 +132,11 @@ impl Incarnation {
         matches!(self.life, Life::Condemned(_))
     }
 
+    /// For its proof, or for the evidence of its release.
+    pub fn may_be_switched_off(&self) -> bool {
+        self.condemnation().is_some() && self.phase() <= Phase::Fenced && !self.is_forgotten()
+    }
+
     pub fn may_need_proof(&self) -> bool {
         self.is_live() || self.awaits_proof()
     }

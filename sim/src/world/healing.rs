@@ -11,7 +11,7 @@ use picket_core::{
 use picket_spec::AfterFence;
 
 use super::{SECOND, World, index, judge::boot_of, machine::End, trace};
-use crate::Promise;
+use crate::{Promise, plan::Wiring};
 
 /// Generous beside the longest chain of graces, back-offs and proofs in a plan.
 const LIMIT: Duration = Duration::from_secs(120);
@@ -148,8 +148,11 @@ impl World {
         let contradicted =
             node.cloned || shown.is_some_and(|boot| *boot != current.boot_id && !node.earlier_boots.contains(boot));
         let mut levels = node.settings.fence.iter().enumerate();
-        let reads_off = levels.any(|(at, level)| {
-            node.trusts(&level.id()) && matches!(self.reading(m, at).power, Power::Off | Power::Gone)
+        let may_switch = current.may_be_switched_off() && self.log.truth.cluster.format > Format::FIRST;
+        let can_read_off = levels.any(|(at, level)| {
+            let obeys = matches!(self.plan.machines[m].levels[at], Wiring::Bmc | Wiring::Outlet);
+            let reads_off = matches!(self.reading(m, at).power, Power::Off | Power::Gone);
+            node.trusts(&level.id()) && (reads_off || obeys && may_switch)
         });
         let gate = self.judge.ended(boot_of(current)).zip(current.facts.gate_timeout);
         let may_be_made_anew = self.is_named(m) || self.plan.machines[m].replaced;
@@ -157,7 +160,7 @@ impl World {
 
         let leader = self.effective_leader().and_then(|c| self.seats[c].process.as_ref()?.leader.as_ref());
         let says_so = leader.is_some_and(|leader| leader.lacks_evidence(&self.machines[m].name));
-        says_so && !self.machines[m].unplugged && (contradicted || !reads_off && !gate_holds)
+        says_so && !self.machines[m].unplugged && (contradicted || !can_read_off && !gate_holds)
     }
 
     /// What only a person can do: start a machine that Picket did not switch off, and reboot one that it cannot.

@@ -181,6 +181,9 @@ impl World {
             }
 
             trace!(w, "n{m} gets the command {switch:?} of entry {action}");
+            if switch == Switch::Off && w.node(m).is_some_and(|node| node.current.is_proved()) {
+                w.reached("a fenced machine is switched off for evidence");
+            }
             w.judge_instance(m, switch, &meant);
             w.obey(m, level, switch, caller.term, !gives_up);
             if gives_up {

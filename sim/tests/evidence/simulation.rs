@@ -59,6 +59,7 @@ const RARE: &[(&str, &[&str])] = &[
             "a coordinator starts from a snapshot",
             "a coordinator is removed",
             "a leader hands over",
+            "a fenced machine is switched off for evidence",
             "a webhook denies a deletion",
             "a pod that cannot be deleted leaves its endpoints",
             "a host's Lease is vacated",
