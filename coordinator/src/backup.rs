@@ -2,7 +2,7 @@
 //!
 //! A snapshot file is the line `picket-snapshot VERSION CLUSTER CRC32`, and then the state, which names its own format.
 
-use std::{path::Path, time::SystemTime};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use picket_core::{
@@ -56,7 +56,7 @@ pub fn salvage(data_dir: &Path) -> Result<State> {
 /// Makes `data_dir` the only member of a new cluster that succeeds the one of `state`.
 pub fn restore(bundle: &Bundle, data_dir: &Path, mut state: State) -> Result<CoordinatorId> {
     ensure!(bundle.role == Role::Coordinator, "pass the bundle of the coordinator that will run on this directory");
-    state.restore_as(ClusterId(rand::random()), clock::wall(SystemTime::now()));
+    state.restore_as(ClusterId(rand::random()), clock::wall_now());
     let me = Coordinator { name: bundle.name.clone(), addresses: bundle.own_addresses().to_vec() };
     raft::restore(data_dir, &bundle.cluster, &me, state.applied, Replica::of_restored().snapshot(&state).to_bytes())
 }

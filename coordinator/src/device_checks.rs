@@ -4,7 +4,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
@@ -161,8 +161,7 @@ impl DeviceChecks {
         let pause = if health < Health::Unreachable { interval } else { interval.min(AFTER_FAULT) };
         // Spread, so that the coordinators do not keep meeting at one BMC.
         let due = began + pause.mul_f64(rand::random_range(0.8..1.0));
-        let finding =
-            Finding { node, device: level.to_string(), health, detail, time: clock::wall(SystemTime::now()).0 };
+        let finding = Finding { node, device: level.to_string(), health, detail, time: clock::wall_now().0 };
         let before = self.lock().insert(key.clone(), (finding.clone(), basis, due)).map(|(old, ..)| old.health);
         match (before.filter(|&before| before >= Health::Unreachable), &finding.detail) {
             (before, Some(detail)) if health >= Health::Unreachable && before != Some(health) => {

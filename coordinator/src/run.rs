@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{
     certificates::{self, Certificates},
     device_checks::DeviceChecks,
-    engine::{Engine, Orchestrator, PairArgs},
+    engine::{Engine, Orchestrator, Outside, PairArgs},
     kubernetes::{self, Kubernetes},
     listen,
     members::Members,
@@ -99,7 +99,8 @@ async fn serve(args: Args) -> Result<End> {
     let files =
         certificates::Files { kubeconfig: args.kubernetes.kubeconfig.clone(), secrets: args.secrets_dir.clone() };
     let drivers = Drivers::new(args.secrets_dir, args.agents_dir);
-    let engine = Engine::start(&bundle, credentials, data.clone(), drivers, orchestrator, args.pair).await?;
+    let engine =
+        Engine::start(&bundle, data.clone(), Outside::new(credentials, drivers, orchestrator), args.pair).await?;
     let device_checks = DeviceChecks::new(engine.clone());
     let metrics = Metrics::new(engine.clone(), device_checks.clone());
     if let Some(address) = args.metrics_listen {
@@ -144,10 +145,7 @@ async fn serve(args: Args) -> Result<End> {
         () = log_events(&engine, &metrics) => End::Stop,
         ended = server.ended() => return ended.map(|()| End::Stop),
     };
-    if let Err(error) = engine.raft().hand_over().await {
-        tracing::warn!("cannot hand over the leadership, so the others will elect a leader: {error}");
-    }
-    engine.raft().shutdown().await;
+    engine.leave_raft().await;
     tracing::info!("the coordinator has stopped");
     Ok(end)
 }

@@ -10,6 +10,7 @@ use futures_util::{StreamExt, stream::select_all};
 use picket_proto::{
     batching,
     tls::{self, Connection, Role},
+    v1::grantor_server::{Grantor, GrantorServer},
 };
 use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
 use tokio_stream::wrappers::ReceiverStream;
@@ -85,6 +86,11 @@ fn routes(engine: &Engine, device_checks: &DeviceChecks, certificates: &Certific
         .add_service(engine.pair_service())
         .add_service(InterceptedService::new(engine.raft().service(), certificates.guard()))
         .add_service(grantor::service(engine.clone(), certificates.streams())))
+}
+
+/// For a simulation, which has no certificates to renew.
+pub fn grantor_alone(engine: Engine) -> GrantorServer<impl Grantor> {
+    grantor::service(engine, Default::default())
 }
 
 /// The server as a whole is serving while it answers heartbeats, and `Admin` while there is a leader.

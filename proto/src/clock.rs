@@ -1,14 +1,33 @@
 //! The clocks that the core's instants come from.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    cell::Cell,
+    time::{Duration, SystemTime},
+};
 
 use picket_core::time::{Instant, WallTime};
 use rustix::time::{ClockId, clock_gettime};
 
+thread_local! {
+    static SIMULATED: Cell<Option<Duration>> = const { Cell::new(None) };
+}
+
+/// For a simulation: on this thread, both clocks read `time` until the next call.
+pub fn stand_at(time: Duration) {
+    SIMULATED.set(Some(time));
+}
+
 /// `CLOCK_BOOTTIME`, which also runs while the machine is suspended.
 pub fn now() -> Instant {
-    let time = clock_gettime(ClockId::Boottime);
-    Instant(0) + Duration::new(time.tv_sec.unsigned_abs(), time.tv_nsec as u32)
+    let real = || {
+        let time = clock_gettime(ClockId::Boottime);
+        Duration::new(time.tv_sec.unsigned_abs(), time.tv_nsec as u32)
+    };
+    Instant(0) + SIMULATED.get().unwrap_or_else(real)
+}
+
+pub fn wall_now() -> WallTime {
+    wall(SIMULATED.get().map_or_else(SystemTime::now, |time| SystemTime::UNIX_EPOCH + time))
 }
 
 pub fn wall(time: SystemTime) -> WallTime {

@@ -14,6 +14,8 @@ pub struct Clock {
 }
 
 impl Clock {
+    pub const TRUE: Self = Self { started: Duration::ZERO, offset: Instant(0), rate: 1.0 };
+
     /// Most clocks sit at a limit of the assumed drift, where the margins are smallest.
     pub fn new(dice: &mut Dice, now: Duration) -> Self {
         let rate = 1.0 + DRIFT * dice.pick(&[-1.0, -1.0, 0.0, 1.0, 1.0]);

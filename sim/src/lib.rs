@@ -9,6 +9,7 @@ pub mod model;
 mod names;
 pub mod pair;
 mod plan;
+pub mod real;
 mod schedule;
 mod tally;
 mod world;
@@ -16,6 +17,6 @@ mod world;
 pub use self::{
     climate::{Climate, Deceit, Handicap, Mishap},
     plan::Plan,
-    tally::{Promise, Run, Tally, Violation},
-    world::run,
+    tally::{Kind, Promise, Run, Tally, Violation},
+    world::{run, run_with},
 };

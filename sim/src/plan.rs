@@ -152,6 +152,16 @@ impl Plan {
         plan
     }
 
+    /// Real coordinators are of one version, and none can be made to lead.
+    pub(crate) fn draw_for_real(dice: &mut Dice) -> Self {
+        loop {
+            let plan = Self::draw(dice);
+            if plan.upgraded_at.is_zero() && !matches!(plan.climate, Climate::Forecast(_)) {
+                return plan;
+            }
+        }
+    }
+
     pub fn is_handicapped(&self, c: usize, handicap: Handicap) -> bool {
         c == 0 && self.climate == Climate::Forecast(Some(handicap))
     }

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Promise {
     OneWriter,
     QuorumDecides,
@@ -10,6 +12,7 @@ pub enum Promise {
     ItFinishes,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Run {
     pub tally: Tally,
     pub violation: Option<Violation>,
@@ -17,18 +20,27 @@ pub struct Run {
     pub trace: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Violation {
-    pub of_pair: bool,
+    pub kind: Kind,
     pub seed: u64,
     pub at: Duration,
     pub promise: Promise,
     pub what: String,
 }
 
+/// Of the world that a seed was played in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Cluster,
+    Pair,
+    /// A cluster with [real](crate::real) coordinators.
+    Real,
+}
+
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { of_pair, seed, at, promise, what } = self;
+        let Self { kind, seed, at, promise, what } = self;
         let promise = match promise {
             Promise::OneWriter => "One writer",
             Promise::QuorumDecides => "Quorum decides",
@@ -36,13 +48,17 @@ impl fmt::Display for Violation {
             Promise::ItFinishes => "It finishes",
         };
         writeln!(f, "seed {seed} broke \"{promise}\" at {:.3} s: {what}", at.as_secs_f64())?;
-        let world = if *of_pair { " --pair" } else { "" };
-        write!(f, "replay it with: cargo run --profile sim -p picket-sim -- replay{world} {seed}")
+        write!(f, "replay it with: ")?;
+        match kind {
+            Kind::Cluster => write!(f, "cargo run --profile sim -p picket-sim -- replay {seed}"),
+            Kind::Pair => write!(f, "cargo run --profile sim -p picket-sim -- replay --pair {seed}"),
+            Kind::Real => write!(f, "PICKET_SEED={seed} cargo test --workspace --test simulated -- --exact replay"),
+        }
     }
 }
 
 /// Sums over one run or many.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub seeds: u64,
     /// Each leads to a new state of the simulated world.
@@ -50,12 +66,13 @@ pub struct Tally {
     pub simulated: Duration,
     /// The least time from a machine's real end to its lease proof.
     pub margin: Option<Duration>,
-    counts: BTreeMap<(&'static str, String), u64>,
+    /// By group, and then by name.
+    counts: BTreeMap<String, BTreeMap<String, u64>>,
 }
 
 impl Tally {
     pub(crate) fn add(&mut self, group: &'static str, name: impl Into<String>) {
-        *self.counts.entry((group, name.into())).or_default() += 1;
+        *self.counts.entry(group.into()).or_default().entry(name.into()).or_default() += 1;
     }
 
     pub(crate) fn saw_margin(&mut self, margin: Duration) {
@@ -63,11 +80,11 @@ impl Tally {
     }
 
     pub fn count(&self, group: &str, name: &str) -> u64 {
-        self.counts.iter().filter(|((of, named), _)| *of == group && named == name).map(|(_, count)| count).sum()
+        self.counts.get(group).and_then(|names| names.get(name)).map_or(0, |count| *count)
     }
 
     pub fn total(&self, group: &str) -> u64 {
-        self.counts.iter().filter(|((of, _), _)| *of == group).map(|(_, count)| count).sum()
+        self.counts.get(group).map_or(0, |names| names.values().sum())
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -75,16 +92,17 @@ impl Tally {
         self.steps += other.steps;
         self.simulated += other.simulated;
         other.margin.into_iter().for_each(|margin| self.saw_margin(margin));
-        for (key, count) in other.counts {
-            *self.counts.entry(key).or_default() += count;
+        for (group, names) in other.counts {
+            let own = self.counts.entry(group).or_default();
+            names.into_iter().for_each(|(name, count)| *own.entry(name).or_default() += count);
         }
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for ((group, name), count) in &self.counts {
-            writeln!(f, "{count:>12}  {group} {name}")?;
+        for (group, names) in &self.counts {
+            names.iter().try_for_each(|(name, count)| writeln!(f, "{count:>12}  {group} {name}"))?;
         }
         let (hours, faults, fences) =
             (self.simulated.as_secs_f64() / 3600.0, self.total("fault"), self.total("fenced"));

@@ -1,6 +1,6 @@
 //! The `Certificates` service.
 
-use std::{collections::BTreeSet, ops::RangeInclusive, time::SystemTime};
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use picket_core::{names::Name, rules::Command};
 use picket_proto::{
@@ -90,8 +90,7 @@ impl v1::certificates_server::Certificates for Certificates {
         let authority = self.authority().await?;
         let pinned =
             join::authorities(&self.bundle.dir).map_err(|error| Status::failed_precondition(error.to_string()))?;
-        let (id, expires) =
-            (format!("{:016x}", rand::random::<u64>()), clock::wall(SystemTime::now()).0 / 1000 + seconds);
+        let (id, expires) = (format!("{:016x}", rand::random::<u64>()), clock::wall_now().0 / 1000 + seconds);
         let token = Token(v1::JoinToken {
             cluster: self.bundle.cluster.to_string(),
             authorities: pinned.iter().map(|der| der.to_vec()).collect(),

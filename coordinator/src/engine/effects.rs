@@ -6,13 +6,13 @@ use picket_core::{
     leader::{Device, Effect, Refused, Reply, Ticket},
     message::{Inquiry, Peer, Testimony},
     names::Name,
-    power::{PowerError, Switch, SwitchError},
+    power::{Instance, PowerError, Switch, SwitchError},
     reach::Trial,
 };
 use picket_fence_drivers::Purpose;
 use picket_proto::{
     clock,
-    tls::{self, Role},
+    tls::Role,
     v1::{self, grantor_client::GrantorClient},
     wire,
 };
@@ -38,11 +38,11 @@ impl Engine {
                 let asked = timeout_at(clock::deadline(deadline), self.inquire(&peer, addresses, inquiry)).await;
                 Reply::Testified(asked.ok().and_then(Result::ok))
             }
-            Effect::Read { device: Device { node, level, identity, deadline, .. }, routine } => {
+            Effect::Read { device, routine } => {
                 let purpose = if routine { Purpose::Routine } else { Purpose::Fence };
                 let began = clock::now();
-                let result = self.drivers().read(&level, &identity, purpose, clock::deadline(deadline)).await;
-                self.note_reading(&node, &level, began, result.is_ok());
+                let result = self.0.outside.power.read(&device, purpose).await;
+                self.note_reading(&device.node, &device.level, began, result.is_ok());
                 Reply::Read(result)
             }
             Effect::HandOver { to, why } => {
@@ -59,7 +59,7 @@ impl Engine {
                 }
                 Reply::Switched(result)
             }
-            Effect::Release { node, step } => Reply::Released(match &self.0.orchestrator {
+            Effect::Release { node, step } => Reply::Released(match &self.0.outside.orchestrator {
                 Some(orchestrator) => timeout(RELEASE_TIMEOUT, orchestrator.release(&self, term, &node, &step))
                     .await
                     .unwrap_or_else(|_| Err("Kubernetes did not answer in time".into())),
@@ -81,9 +81,10 @@ impl Engine {
     pub(super) async fn try_out(self, Trial { ability, device }: Trial) {
         let began = clock::now();
         let worked = match (device, self.orchestrator()) {
-            (Some((_, level, identity)), _) => {
-                let deadline = tokio::time::Instant::now() + level.timeout();
-                self.drivers().read(&level, &identity, Purpose::Routine, deadline).await.is_ok()
+            (Some((node, level, identity)), _) => {
+                let device =
+                    Device { deadline: began + level.timeout(), node, level, identity, instance: Instance::default() };
+                self.0.outside.power.read(&device, Purpose::Routine).await.is_ok()
             }
             (None, Some(orchestrator)) => orchestrator.answers().await,
             (None, None) => false,
@@ -97,8 +98,7 @@ impl Engine {
         if !self.read(|me, _| me.state.calls_for_action(&device.node, action)) {
             return Err(unsent("the log no longer calls for it".into()).into());
         }
-        let Device { level, identity, instance, deadline, .. } = device;
-        self.drivers().switch(level, switch, identity, instance, clock::deadline(*deadline)).await
+        self.0.outside.power.switch(device, switch).await
     }
 
     async fn inquire(&self, peer: &Peer, addresses: Vec<String>, inquiry: Inquiry) -> Result<Testimony, Status> {
@@ -122,7 +122,7 @@ impl Engine {
             Peer::Coordinator(name) => (Role::Coordinator, name),
             Peer::Witness(name) => (Role::Agent, name),
         };
-        let channel = tls::channel(self.credentials(), &addresses, role, name);
+        let channel = self.0.outside.dial.channel(&addresses, role, name);
         channels.insert(peer.clone(), (addresses, channel.clone()));
         channel
     }

@@ -2,6 +2,7 @@
 
 mod effects;
 mod machine;
+mod outside;
 mod pairing;
 mod seen;
 mod stepping;
@@ -10,7 +11,7 @@ mod writing;
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use anyhow::Context;
@@ -20,7 +21,6 @@ use picket_core::{
     leader::{Leader, Sighting},
     message::{Answer, Heartbeat, Inquiry, Peer, Testimony},
     names::{Epoch, Name, Nonce},
-    release::{Progress, Step},
     rules::{Command, Refusal},
     time::Instant,
 };
@@ -31,27 +31,17 @@ use picket_spec::{Level, LevelId};
 use tokio::sync::watch;
 use tonic::{Status, transport::Channel};
 
-pub use self::pairing::Args as PairArgs;
 use self::{machine::Shared, pairing::Half, seen::Seen, writing::Proposals};
+pub use self::{
+    outside::{Orchestrator, Outside, Power},
+    pairing::Args as PairArgs,
+};
 use crate::{
     raft::{CallError, Machine, Raft},
     store::DataDir,
 };
 
 const REVOCATIONS: &str = "revocations";
-
-/// Whatever runs the workloads: Kubernetes.
-#[tonic::async_trait]
-pub trait Orchestrator: Send + Sync + 'static {
-    /// Runs while this coordinator leads, and is dropped when it stops leading.
-    async fn lead(&self, engine: Engine, term: u64);
-    async fn release(&self, engine: &Engine, term: u64, node: &Name, step: &Step) -> Result<Progress, String>;
-    /// Whether this coordinator reaches it, and is let in. Any coordinator may ask.
-    async fn answers(&self) -> bool;
-
-    /// Whether it is kept from moving a volume off a node that may still write to it.
-    async fn prevents_forced_detach(&self) -> Result<bool, String>;
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum CommandError {
@@ -68,9 +58,7 @@ struct Inner {
     shared: Arc<Shared>,
     raft: Raft,
     data: DataDir,
-    credentials: Credentials,
-    drivers: Drivers,
-    orchestrator: Option<Arc<dyn Orchestrator>>,
+    outside: Outside,
     /// The revocations that are on disk. Held while they are written, so that an older record never lands last.
     stored: tokio::sync::Mutex<Revocations>,
     channels: Mutex<BTreeMap<Peer, (Vec<String>, Channel)>>,
@@ -81,29 +69,20 @@ struct Inner {
 
 impl Engine {
     /// Loads the revocations, and then replays the log. Nothing ticks until [`Self::run`].
-    pub async fn start(
-        bundle: &Bundle,
-        credentials: Credentials,
-        data: DataDir,
-        drivers: Drivers,
-        orchestrator: Option<Arc<dyn Orchestrator>>,
-        pair: PairArgs,
-    ) -> anyhow::Result<Self> {
+    pub async fn start(bundle: &Bundle, data: DataDir, outside: Outside, pair: PairArgs) -> anyhow::Result<Self> {
         let half = Half::new(pair, &data)?;
         let stored = data.read_file(REVOCATIONS)?.map(|bytes| Revocations::from_bytes(&bytes)).transpose();
         let stored: Revocations = stored.context("cannot read the revocations")?.unwrap_or_default();
         let mut me = Coordinator::new(data.id(), Nonce(rand::random()), stored.clone(), clock::now());
-        me.has_kubeconfig = orchestrator.is_some();
+        me.has_kubeconfig = outside.orchestrator.is_some();
         let shared = Arc::new(Shared::new(me));
         crate::raft::recall_cluster(&data, bundle).await?;
-        let raft = Raft::start(data.clone(), credentials.clone(), bundle.founders(), shared.clone()).await?;
+        let raft = Raft::start(data.clone(), outside.dial.clone(), bundle.founders(), shared.clone()).await?;
         Ok(Self(Arc::new(Inner {
             shared,
             raft,
             data,
-            credentials,
-            drivers,
-            orchestrator,
+            outside,
             stored: stored.into(),
             channels: Mutex::default(),
             seen: Seen::default(),
@@ -121,7 +100,7 @@ impl Engine {
     }
 
     pub fn credentials(&self) -> &Credentials {
-        &self.0.credentials
+        &self.0.outside.credentials
     }
 
     pub(crate) fn seen(&self) -> &Seen {
@@ -129,15 +108,15 @@ impl Engine {
     }
 
     pub fn drivers(&self) -> &Drivers {
-        &self.0.drivers
+        &self.0.outside.drivers
     }
 
     pub fn has_kubernetes(&self) -> bool {
-        self.0.orchestrator.is_some()
+        self.0.outside.orchestrator.is_some()
     }
 
     pub fn orchestrator(&self) -> Option<&dyn Orchestrator> {
-        self.0.orchestrator.as_deref()
+        self.0.outside.orchestrator.as_deref()
     }
 
     /// Heartbeats wait while `look` runs, so it should copy what it needs and return.
@@ -189,6 +168,14 @@ impl Engine {
         }
     }
 
+    /// The last step of a clean stop. Its services must still be served.
+    pub async fn leave_raft(&self) {
+        if let Err(error) = self.raft().hand_over().await {
+            tracing::warn!("cannot hand over the leadership, so the others will elect a leader: {error}");
+        }
+        self.raft().shutdown().await;
+    }
+
     /// Tells the leader, if this is it, of a level that read off.
     pub fn doubt(&self, epoch: Epoch, level: LevelId) {
         if let Some(leader) = &mut self.0.shared.lock().leader {
@@ -210,7 +197,7 @@ impl Engine {
             let proposal = self.read(|me, leader| -> Result<_, CommandError> {
                 let (leader, now) = (leader.ok_or(CallError::NotLeader)?, clock::now());
                 let command = if leader.clock(now).is_some() { build(me, leader)? } else { None };
-                Ok(command.map(|command| leader.proposal(command, now, clock::wall(SystemTime::now()))))
+                Ok(command.map(|command| leader.proposal(command, now, clock::wall_now())))
             })?;
             match proposal {
                 Some(proposal) => return Ok(self.propose(proposal).await??),

@@ -1,10 +1,6 @@
 //! Runs this coordinator's half of a pair: steps it on the whole log, and carries out its effects.
 
-use std::{
-    path::PathBuf,
-    sync::Mutex,
-    time::{Duration, SystemTime},
-};
+use std::{path::PathBuf, sync::Mutex, time::Duration};
 
 use anyhow::Context;
 use picket_core::{
@@ -150,7 +146,7 @@ impl Engine {
     pub async fn go_alone(&self, warrant: Warrant) -> anyhow::Result<Result<(), Refusal>> {
         let decided = self.on_whole_log(|pairing, scene, tail| {
             let (mut state, term) = (scene.whole.clone(), tail.next_term);
-            let (command, time) = (pairing.go_alone(scene, warrant)?, clock::wall(SystemTime::now()));
+            let (command, time) = (pairing.go_alone(scene, warrant)?, clock::wall_now());
             let proposal = Proposal { term, clock: state.clock, time, command };
             let mut batch = Batch::decide(&mut state, term, &mut [(proposal, ())].into());
             let entry = batch.entry.take();

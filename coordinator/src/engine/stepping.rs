@@ -1,7 +1,5 @@
 //! The loop that ticks the core, and that makes and drops its leader as Raft says.
 
-use std::time::SystemTime;
-
 use picket_core::{
     leader::{Leader, Setup},
     message::Member,
@@ -41,7 +39,7 @@ impl Engine {
                     tokio::spawn(self.clone().try_out(trial));
                 }
                 let leader = reign.as_ref().and_then(|reign| core.leader(reign.term));
-                let effects = leader.map(|(me, leader)| leader.step(me, now, clock::wall(SystemTime::now())));
+                let effects = leader.map(|(me, leader)| leader.step(me, now, clock::wall_now()));
                 let timing = &core.me.state.spec.timing;
                 (effects, Observer::period(timing), Observer::longest_period(timing))
             };
@@ -91,7 +89,7 @@ impl Engine {
         let setup = Setup { term, cluster: ClusterId(rand::random()) };
         self.0.shared.lock().leader = Some(Leader::new(setup));
         let over = CancellationToken::new();
-        if let Some(orchestrator) = self.0.orchestrator.clone() {
+        if let Some(orchestrator) = self.0.outside.orchestrator.clone() {
             let engine = self.clone();
             tokio::spawn(over.clone().run_until_cancelled_owned(async move { orchestrator.lead(engine, term).await }));
         }

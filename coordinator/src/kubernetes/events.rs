@@ -43,7 +43,7 @@ pub(super) async fn publish(reign: &Reign, client: &Client, nodes: &Nodes) {
 
 /// Committed entries stay true whoever leads, so these need no ReadIndex.
 fn due(state: &State, written: u64) -> Vec<(u64, core::Event)> {
-    let since = picket_proto::clock::wall(std::time::SystemTime::now()).0.saturating_sub(KEPT_MILLISECONDS);
+    let since = picket_proto::clock::wall_now().0.saturating_sub(KEPT_MILLISECONDS);
     let recent = state.history.after(written).rev().take_while(|event| event.time.0 >= since);
     let mut due: Vec<_> =
         recent.filter_map(|event| Some((event.index, translate(state, event)?))).take(BACKLOG).collect();

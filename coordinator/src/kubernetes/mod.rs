@@ -174,7 +174,7 @@ fn time(wall: WallTime) -> Time {
 }
 
 fn now() -> Time {
-    time(picket_proto::clock::wall(std::time::SystemTime::now()))
+    time(picket_proto::clock::wall_now())
 }
 
 fn code(error: &kube::Error) -> Option<u16> {

@@ -7,11 +7,7 @@
 //! That leaves founders that were all wiped while later members carry on. So members keep greeting the founders, an
 //! empty founder listens for a while before it takes part, and one that has heard of a cluster never founds.
 
-use std::{
-    collections::BTreeMap,
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use futures_util::future::join_all;
 use picket_core::version::Format;
@@ -19,7 +15,7 @@ use picket_proto::{
     bundle::{Bundle, Coordinator},
     roster, v1 as pb,
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
 use super::{CALL_TIMEOUT, Raft, codec::Node};
@@ -45,7 +41,7 @@ pub struct Standing {
 pub async fn recall_cluster(data: &DataDir, bundle: &Bundle) -> anyhow::Result<()> {
     let is_founder = |member: &Coordinator| bundle.coordinators.iter().any(|founder| founder.name == member.name);
     if !roster::load(&bundle.dir).iter().all(is_founder) {
-        let standing = Standing::load(data.clone()).await?.get();
+        let standing = Standing::load(data.clone())?.get();
         if standing == pb::StoredStanding::default() {
             data.write_standing(pb::StoredStanding { latecomer: true, ..standing }).await?;
         }
@@ -54,9 +50,9 @@ pub async fn recall_cluster(data: &DataDir, bundle: &Bundle) -> anyhow::Result<(
 }
 
 impl Standing {
-    pub async fn load(data: DataDir) -> anyhow::Result<Self> {
-        let reader = data.clone();
-        let now = tokio::task::spawn_blocking(move || reader.read_standing()).await??;
+    /// This blocks, so it is for start-up.
+    pub fn load(data: DataDir) -> anyhow::Result<Self> {
+        let now = data.read_standing()?;
         Ok(Self { data, started: Instant::now(), now: Mutex::new(now), changing: Default::default() })
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, Mutex},
 };
 
 use futures_util::{Stream, TryStreamExt};
@@ -11,7 +11,7 @@ use openraft::{
     storage::{EntryResponder, RaftStateMachine},
 };
 use picket_proto::v1 as pb;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{
     Machine,
@@ -23,7 +23,7 @@ type Call = Box<dyn FnOnce(&dyn Machine) + Send>;
 
 pub struct Applier {
     /// To the machine's own thread. On a pool's, each thread's allocator would come to keep a snapshot's worth of memory.
-    calls: mpsc::Sender<Call>,
+    calls: mpsc::UnboundedSender<Call>,
     /// Where the machine stands.
     applied: SnapshotMeta,
     snapshots: Arc<Snapshots>,
@@ -47,10 +47,13 @@ impl Applier {
         machine: Arc<dyn Machine>,
         stored: Option<pb::StoredSnapshot>,
     ) -> io::Result<Self> {
+        let (calls, mut queue) = mpsc::unbounded_channel::<Call>();
+        data.workers().spawn("picket-apply", async move {
+            while let Some(call) = queue.recv().await {
+                call(&*machine);
+            }
+        })?;
         let snapshots = Arc::new(Snapshots { data, saving: Default::default(), latest: Mutex::default() });
-        let (calls, queue) = mpsc::channel::<Call>();
-        let work = move || queue.into_iter().for_each(|call| call(&*machine));
-        std::thread::Builder::new().name("picket-apply".into()).spawn(work)?;
         let mut applier = Self { calls, applied: SnapshotMeta::default(), snapshots };
         if let Some(stored) = stored {
             let snapshot = Snapshot { meta: codec::read_meta(stored.meta)?, snapshot: Arc::new(stored.state) };

@@ -26,7 +26,7 @@ use openraft::{
     errors::{ClientWriteError, LinearizableReadError, RaftError},
 };
 use picket_core::names::{CoordinatorId, Name};
-use picket_proto::{bundle::Coordinator, tls::Credentials, v1::raft_server::RaftServer};
+use picket_proto::{bundle::Coordinator, tls::Dial, v1::raft_server::RaftServer};
 use prost::Message;
 use tokio::{
     sync::{Mutex, watch},
@@ -161,15 +161,15 @@ impl Raft {
     /// straight away: the cluster cannot form, nor this member be added, without it.
     pub async fn start(
         data: DataDir,
-        credentials: Credentials,
+        dial: Arc<dyn Dial>,
         mut founders: Vec<Coordinator>,
         machine: Arc<dyn Machine>,
     ) -> anyhow::Result<Self> {
         founders.sort_by(|a, b| a.name.cmp(&b.name));
         let (id, name) = (data.id(), data.name().clone());
         let stored = data.take_raft_data().context("Raft was already started on this data directory")?;
-        let standing = Arc::new(Standing::load(data.clone()).await?);
-        let network = Network::new(id, credentials, standing.clone());
+        let standing = Arc::new(Standing::load(data.clone())?);
+        let network = Network::new(id, dial, standing.clone());
         let applier = Applier::start(data, machine, stored.snapshot).await.context("cannot load the snapshot")?;
         let core =
             openraft::Raft::new(id.0, Arc::new(config()?), network.clone(), LogStore(stored.log.clone()), applier)

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use openraft::{
@@ -17,10 +17,11 @@ use openraft::{
 };
 use picket_core::names::{CoordinatorId, Name};
 use picket_proto::{
-    tls::{self, Credentials, Role},
+    tls::{Dial, Role},
     v1::{self as pb, raft_append_response::Outcome, raft_client::RaftClient},
 };
 use prost::Message;
+use tokio::time::Instant;
 use tonic::{Response, Status, transport::Channel};
 
 use super::{
@@ -35,7 +36,7 @@ pub const PROTOCOL: u32 = 1;
 #[derive(Clone)]
 pub struct Network {
     me: CoordinatorId,
-    credentials: Credentials,
+    dial: Arc<dyn Dial>,
     standing: Arc<Standing>,
     /// openraft asks for a new client in every election, which must not wait for a handshake.
     links: Arc<Mutex<BTreeMap<Place, Link>>>,
@@ -67,8 +68,8 @@ async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T
 }
 
 impl Network {
-    pub fn new(me: CoordinatorId, credentials: Credentials, standing: Arc<Standing>) -> Self {
-        Self { me, credentials, standing, links: Arc::default(), announced: Arc::default(), warned: Arc::default() }
+    pub fn new(me: CoordinatorId, dial: Arc<dyn Dial>, standing: Arc<Standing>) -> Self {
+        Self { me, dial, standing, links: Arc::default(), announced: Arc::default(), warned: Arc::default() }
     }
 
     pub fn note_announced(&self, name: &str, addresses: &[String]) {
@@ -87,7 +88,8 @@ impl Network {
             return Ok(link.clone());
         }
         let name = node.name.parse().map_err(|_| Malformed("a member's name is not valid"))?;
-        let client = || RaftClient::new(tls::channel(&self.credentials, &place.1, Role::Coordinator, &name));
+        let addresses: Vec<_> = place.1.iter().cloned().collect();
+        let client = || RaftClient::new(self.dial.channel(&addresses, Role::Coordinator, &name));
         if links.len() >= MAX_LINKS {
             links.clear();
         }
@@ -104,7 +106,7 @@ impl Network {
 
     /// As a member, over a new connection to just these addresses.
     pub async fn greet_at(&self, name: &Name, addresses: &[String]) -> Result<pb::RaftGreetResponse, Status> {
-        let mut client = RaftClient::new(tls::channel(&self.credentials, addresses, Role::Coordinator, name));
+        let mut client = RaftClient::new(self.dial.channel(addresses, Role::Coordinator, name));
         within(CALL_TIMEOUT, client.greet(pb::RaftGreetRequest { formed: true })).await
     }
 

@@ -4,21 +4,21 @@ use std::{
     fs::File,
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, Mutex},
 };
 
 use picket_proto::v1 as pb;
 use prost::Message;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
-use super::{IDENTITY, Result, failed, frame, locked};
+use super::{IDENTITY, Result, Workers, failed, frame, locked};
 
 pub const FOLDER: &str = "files";
 
 pub struct Files {
     root: PathBuf,
     identity: Arc<Mutex<pb::StoredIdentity>>,
-    jobs: mpsc::Sender<Job>,
+    jobs: mpsc::UnboundedSender<Job>,
 }
 
 struct Job {
@@ -38,20 +38,20 @@ pub fn read(root: &Path, written: &[String], name: &str) -> Result<Option<Vec<u8
 }
 
 impl Files {
-    pub fn start(root: &Path, identity: pb::StoredIdentity, lock: Arc<File>) -> Result<Self> {
+    pub fn start(root: &Path, identity: pb::StoredIdentity, lock: Arc<File>, workers: &Workers) -> Result<Self> {
         // A killed process may have renamed a file and not yet synced its folder; what is read now must last.
         frame::sync(root)?;
         frame::sync(&root.join(FOLDER))?;
-        let (jobs, queue) = mpsc::channel::<Job>();
+        let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
         let files = Self { root: root.to_owned(), identity: Arc::new(Mutex::new(identity)), jobs };
-        let (folder, identity) = (files.root.clone(), files.identity.clone());
-        let work = move || {
+        let (folder, identity, disk) = (files.root.clone(), files.identity.clone(), workers.clone());
+        let work = async move {
             let _lock = lock;
-            for job in queue {
-                job.done.send(write(&folder, &identity, &job.name, &job.bytes)).ok();
+            while let Some(Job { name, bytes, done }) = queue.recv().await {
+                done.send(disk.write(|| write(&folder, &identity, &name, &bytes)).await).ok();
             }
         };
-        std::thread::Builder::new().name("picket-files".into()).spawn(work).map_err(failed(root))?;
+        workers.spawn("picket-files", work).map_err(failed(root))?;
         Ok(files)
     }
 

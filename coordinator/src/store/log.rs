@@ -6,14 +6,17 @@ use std::{
     fs::File,
     io,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Mutex, mpsc},
-    time::{Duration, Instant},
+    sync::{Arc, Mutex},
+    time::Duration,
 };
 
-use tokio::sync::oneshot;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, timeout_at},
+};
 
 use super::{
-    locked,
+    Workers, locked,
     tree::{Change, Contents, Tree},
 };
 
@@ -25,7 +28,7 @@ type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
 #[derive(Clone)]
 pub struct Log {
     state: Arc<Mutex<State>>,
-    jobs: mpsc::Sender<Job>,
+    jobs: mpsc::UnboundedSender<Job>,
 }
 
 struct State {
@@ -50,12 +53,12 @@ struct Job {
 }
 
 impl Log {
-    pub(super) fn start(tree: Tree, contents: Contents, lock: Arc<File>) -> io::Result<Self> {
-        let (jobs, queue) = mpsc::channel();
+    pub(super) fn start(tree: Tree, contents: Contents, lock: Arc<File>, workers: &Workers) -> io::Result<Self> {
+        let (jobs, queue) = mpsc::unbounded_channel();
         let log = Self { state: Arc::new(Mutex::new(State { contents, health: Health::default() })), jobs };
-        let state = log.state.clone();
-        std::thread::Builder::new().name("picket-log".into()).spawn(move || {
-            write_all(tree, &queue, &state);
+        let writing = write_all(tree, queue, log.state.clone(), workers.clone());
+        workers.spawn("picket-log", async move {
+            writing.await;
             drop(lock);
         })?;
         Ok(log)
@@ -122,17 +125,17 @@ fn stopped(health: &Health) -> io::Error {
     io::Error::other(health.failure.as_deref().unwrap_or("the log is closed"))
 }
 
-fn write_all(mut tree: Tree, queue: &mpsc::Receiver<Job>, state: &Mutex<State>) {
-    while let Some(jobs) = gather(queue) {
-        let mut changes = jobs.iter().flat_map(|job| &job.changes).peekable();
+async fn write_all(mut tree: Tree, mut queue: mpsc::UnboundedReceiver<Job>, state: Arc<Mutex<State>>, disk: Workers) {
+    while let Some(mut jobs) = gather(&mut queue).await {
+        let changes: Vec<_> = jobs.iter_mut().flat_map(|job| job.changes.drain(..)).collect();
         let mut failure = None;
-        if changes.peek().is_some() {
-            locked(state).health.writing_since = Some(Instant::now());
-            failure = match catch_unwind(AssertUnwindSafe(|| tree.write(changes))) {
+        if !changes.is_empty() {
+            locked(&state).health.writing_since = Some(Instant::now());
+            failure = match disk.write(|| catch_unwind(AssertUnwindSafe(|| tree.write(&changes)))).await {
                 Ok(outcome) => outcome.err().map(|error| error.to_string()),
                 Err(_) => Some("sled panicked while writing the log. Check the disk and its free space".to_owned()),
             };
-            let health = &mut locked(state).health;
+            let health = &mut locked(&state).health;
             health.syncs += u64::from(failure.is_none());
             health.writing_since = None;
             health.failure.clone_from(&failure);
@@ -147,14 +150,14 @@ fn write_all(mut tree: Tree, queue: &mpsc::Receiver<Job>, state: &Mutex<State>) 
     }
 }
 
-fn gather(queue: &mpsc::Receiver<Job>) -> Option<Vec<Job>> {
-    let mut jobs = vec![queue.recv().ok()?];
+async fn gather(queue: &mut mpsc::UnboundedReceiver<Job>) -> Option<Vec<Job>> {
+    let mut jobs = vec![queue.recv().await?];
     let deadline = Instant::now() + LINGER;
     while jobs.last().is_some_and(|job| job.done.is_none())
-        && let Ok(job) = queue.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        && let Ok(Some(job)) = timeout_at(deadline, queue.recv()).await
     {
         jobs.push(job);
     }
-    jobs.extend(queue.try_iter());
+    jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()));
     Some(jobs)
 }

@@ -8,6 +8,7 @@ mod files;
 mod frame;
 mod log;
 mod tree;
+mod workers;
 
 use std::{
     fs::{self, File, TryLockError},
@@ -22,6 +23,7 @@ use picket_proto::v1 as pb;
 use prost::Message;
 
 use self::files::Files;
+pub use self::workers::Workers;
 pub(crate) use self::{
     log::Log,
     tree::{Change, Contents},
@@ -91,6 +93,7 @@ pub struct DataDir(Arc<Shared>);
 struct Shared {
     id: CoordinatorId,
     name: Name,
+    workers: Workers,
     files: Files,
     raft: Mutex<Option<RaftData>>,
 }
@@ -112,6 +115,10 @@ pub(crate) struct Seed {
 impl DataDir {
     /// Opens and checks the directory, or makes it under a new id. This blocks.
     pub fn open(path: impl AsRef<Path>, cluster: &Name, me: &Name) -> Result<Self> {
+        Self::open_with(path, cluster, me, Workers::Threads)
+    }
+
+    pub fn open_with(path: impl AsRef<Path>, cluster: &Name, me: &Name, workers: Workers) -> Result<Self> {
         let path = path.as_ref();
         make_folder(path)?;
         let lock = Arc::new(lock(path)?);
@@ -130,11 +137,12 @@ impl DataDir {
             files::read(path, &identity.files, name)?;
         }
         let (tree, contents, snapshot) = load(path, &identity)?;
-        let log = Log::start(tree, contents, lock.clone()).map_err(failed(path))?;
+        let log = Log::start(tree, contents, lock.clone(), &workers).map_err(failed(path))?;
         Ok(Self(Arc::new(Shared {
             id: CoordinatorId(identity.id),
             name: me.clone(),
-            files: Files::start(path, identity, lock)?,
+            files: Files::start(path, identity, lock, &workers)?,
+            workers,
             raft: Mutex::new(Some(RaftData { log, snapshot })),
         })))
     }
@@ -162,6 +170,10 @@ impl DataDir {
         tokio::time::timeout(WRITE_TIMEOUT, self.0.files.write(name, bytes))
             .await
             .unwrap_or_else(|_| Err(StoreError::Stalled(self.0.files.path(name))))
+    }
+
+    pub(crate) fn workers(&self) -> &Workers {
+        &self.0.workers
     }
 
     /// `None` the second time: one directory serves one Raft.

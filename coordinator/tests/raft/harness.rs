@@ -154,7 +154,7 @@ impl Cluster {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let data = DataDir::open(self.path(who), &name("edge"), &name(who)).unwrap();
         let (credentials, journal) = (self.credentials(Role::Coordinator, who), Arc::new(Journal::default()));
-        let start = Raft::start(data.clone(), credentials.clone(), self.founders.clone(), journal.clone());
+        let start = Raft::start(data.clone(), Arc::new(credentials.clone()), self.founders.clone(), journal.clone());
         let raft = runtime.spawn(start).await.unwrap().unwrap();
 
         let cuts = self.cuts.clone();

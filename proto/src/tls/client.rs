@@ -2,12 +2,12 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, TryFutureExt, stream::FuturesUnordered};
 use hyper_util::rt::TokioIo;
 use picket_core::names::Name;
 use rustls::pki_types::ServerName;
 use tokio::{
-    io::AsyncBufReadExt,
+    io::{AsyncBufReadExt, AsyncRead, AsyncWrite},
     net::{TcpStream, lookup_host},
     time::{sleep, timeout},
 };
@@ -65,10 +65,31 @@ pub fn channel(
     name: &Name,
 ) -> Channel {
     let target = Arc::new(Target::new(credentials, addresses, role, name));
-    endpoint(PING_AFTER).connect_with_connector_lazy(tower::service_fn(move |_| {
+    channel_over(move || {
         let target = target.clone();
-        async move { target.race().await.map(|(stream, _)| TokioIo::new(stream)) }
-    }))
+        async move { target.race().await.map(|(stream, _)| stream) }
+    })
+}
+
+/// The same over whatever `dial` opens.
+pub fn channel_over<Stream, Error, Opening>(dial: impl Fn() -> Opening + Send + 'static) -> Channel
+where
+    Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    Error: std::error::Error + Send + Sync + 'static,
+    Opening: Future<Output = Result<Stream, Error>> + Send + 'static,
+{
+    endpoint(PING_AFTER).connect_with_connector_lazy(tower::service_fn(move |_| dial().map_ok(TokioIo::new)))
+}
+
+/// Makes channels as [`channel`] does, unless it is a simulation's.
+pub trait Dial: Send + Sync + 'static {
+    fn channel(&self, addresses: &[String], role: Role, name: &Name) -> Channel;
+}
+
+impl Dial for Credentials {
+    fn channel(&self, addresses: &[String], role: Role, name: &Name) -> Channel {
+        channel(self, addresses, role, name)
+    }
 }
 
 fn endpoint(ping_after: Duration) -> Endpoint {

@@ -11,7 +11,7 @@ mod verify;
 pub(crate) use self::loaded::certificates;
 pub use self::{
     adopting::Renewal,
-    client::{ConnectError, channel, connect},
+    client::{ConnectError, Dial, channel, channel_over, connect},
     credentials::Credentials,
     server::{Connection, incoming, incoming_with, server},
 };

@@ -28,7 +28,13 @@ pub struct Judge {
 impl World {
     pub fn violate(&mut self, promise: Promise, what: String) {
         trace!(self, "VIOLATION: {what}");
-        self.judge.violation.get_or_insert(Violation { of_pair: true, seed: self.seed, at: self.now, promise, what });
+        self.judge.violation.get_or_insert(Violation {
+            kind: crate::Kind::Pair,
+            seed: self.seed,
+            at: self.now,
+            promise,
+            what,
+        });
         self.finished = true;
     }
 

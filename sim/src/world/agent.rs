@@ -222,15 +222,13 @@ impl World {
 
     fn grant(&mut self, (m, pid): (usize, Pid), host: usize, peer: Peer, heartbeat: Heartbeat) {
         let answer = match &peer {
-            Peer::Coordinator(name) => {
-                let (sender, now) = (self.machines[m].name.clone(), self.seat_time(index(name)));
-                self.member(index(name)).core.heartbeat(&sender, heartbeat, now)
-            }
+            Peer::Coordinator(name) => self.hear(index(name), &self.machines[m].name.clone(), heartbeat),
             Peer::Witness(_) => {
                 let now = self.agent_time(host);
-                self.process(host).agent.witness(&heartbeat, now)
+                Some(self.process(host).agent.witness(&heartbeat, now))
             }
         };
+        let Some(answer) = answer else { return };
         self.send(host, m, pid, move |w| {
             let now = w.agent_time(m);
             w.process(m).agent.answered(&peer, answer, now);

@@ -22,7 +22,13 @@ use picket_core::{
     },
 };
 
-use super::{World, coordinator::Caller, index, kubernetes, network::API, trace};
+use super::{
+    World,
+    coordinator::{Caller, Waiter},
+    index, kubernetes,
+    network::API,
+    trace,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -135,18 +141,22 @@ impl Api for Client {
     async fn confirm(&self) -> Result<(), String> {
         let (node, step) = (self.node.clone(), self.step.clone());
         let call = move |w: &mut World, resolver: Resolver<Result<(), String>>| {
-            let Caller { seat, term, ticket, .. } = resolver.task.caller;
-            // After a failed ReadIndex the core is asked all the same, about a state in which nothing is due, so that
-            // the one switch of its mutant skips the whole confirmation.
-            let due = match w.read_index(seat, term) {
-                true if ticket.is_none() => w.lift_for_stray_taint(seat, index(&node)).as_ref() == Some(&step),
-                true => w.member(seat).core.state.calls_for(&node, &step),
-                false => picket_core::state::State::default().calls_for(&node, &step),
-            };
-            if !due {
-                w.reached("a confirmation stops a write");
-            }
-            resolver.resolve(w, if due { Ok(()) } else { Err("the step is no longer due".into()) });
+            let Caller { seat, term, waiter, .. } = resolver.task.caller;
+            w.after_read_index(seat, term, move |w, passed| {
+                // After a failed ReadIndex the core is asked all the same, about a state in which nothing is due, so that
+                // the one switch of its mutant skips the whole confirmation.
+                let due = match passed {
+                    true if waiter == Waiter::Nobody => {
+                        w.lift_for_stray_taint(seat, index(&node)).as_ref() == Some(&step)
+                    }
+                    true => w.member(seat).core.state.calls_for(&node, &step),
+                    false => picket_core::state::State::default().calls_for(&node, &step),
+                };
+                if !due {
+                    w.reached("a confirmation stops a write");
+                }
+                resolver.resolve(w, if due { Ok(()) } else { Err("the step is no longer due".into()) });
+            });
         };
         self.leave(call).await
     }

@@ -6,8 +6,8 @@ use picket_core::{
     coordinator::Coordinator,
     grantor::Revocations,
     leader::{Effect, Leader, Reply, Setup, Ticket},
-    message::{Inquiry, Member, Peer, Testimony},
-    names::{ClusterId, CoordinatorId, Nonce},
+    message::{Answer, Heartbeat, Inquiry, Member, Peer, Testimony},
+    names::{ClusterId, CoordinatorId, Name, Nonce},
     observer::Observer,
     time::{Instant, WallTime},
     version::{Build, Format},
@@ -15,7 +15,7 @@ use picket_core::{
 use picket_format::Replica;
 
 use super::{World, clock::Clock, index, name, network::FIRST_SEAT, schedule::Pid, trace, writing::Writer};
-use crate::{Handicap, Plan, Promise, dice::Dice};
+use crate::{Handicap, Plan, Promise, dice::Dice, real::Order};
 
 /// A coordinator's host and disk.
 pub struct Seat {
@@ -51,8 +51,16 @@ pub struct Caller {
     pub seat: usize,
     pub pid: Pid,
     pub term: u64,
-    /// `None` for work that the shell took up by itself.
-    pub ticket: Option<Ticket>,
+    pub waiter: Waiter,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Waiter {
+    Leader(Ticket),
+    /// A real coordinator's call.
+    Real(u64),
+    /// The shell took this work up by itself.
+    Nobody,
 }
 
 impl Seat {
@@ -99,7 +107,8 @@ impl World {
             return;
         }
         trace!(self, "c{c} starts");
-        let (pid, clock) = (self.spawn(), Clock::new(&mut self.dice, self.now));
+        let pid = self.spawn();
+        let clock = if self.real.is_some() { Clock::TRUE } else { Clock::new(&mut self.dice, self.now) };
         let seat = &mut self.seats[c];
         let run = Nonce(self.dice.next());
         let mut core = Coordinator::new(seat.member.id, run, seat.revocations.clone(), clock.read(self.now));
@@ -121,6 +130,9 @@ impl World {
             applied: 0,
             step_is_due: false,
         });
+        if let Some(real) = &mut self.real {
+            return real.coordinators.start(c);
+        }
         // It serves before it knows how much of its log is committed, so its state may be far older than it was.
         let replayed = self.dice.below(seat.stored + 1);
         self.catch_up(c, replayed);
@@ -145,13 +157,26 @@ impl World {
         if let Some(process) = self.seats[c].process.take() {
             trace!(self, "c{c} crashes");
             self.kill(process.pid);
+            self.real.iter_mut().for_each(|real| real.coordinators.crash(c));
         }
     }
 
     /// It exits in a later tick.
     pub fn stop_coordinator(&mut self, c: usize) {
         let now = self.seat_time(c);
-        self.member(c).core.stop(now);
+        match &self.real {
+            Some(real) => real.coordinators.order(c, Order::Stop),
+            None => self.member(c).core.stop(now),
+        }
+    }
+
+    /// Inside that coordinator's process.
+    pub fn hear(&mut self, c: usize, sender: &Name, heartbeat: Heartbeat) -> Option<Answer> {
+        let now = self.seat_time(c);
+        match &self.real {
+            Some(real) => real.coordinators.heartbeat(c, sender, heartbeat),
+            None => Some(self.member(c).core.heartbeat(sender, heartbeat, now)),
+        }
     }
 
     pub fn take_office(&mut self, c: usize) {
@@ -231,29 +256,38 @@ impl World {
         leader.set_members(voters, false);
         let (pid, term) = (*pid, leader.term());
         for (ticket, effect) in leader.step(core, now, time) {
-            let caller = Caller { seat: c, pid, term, ticket: Some(ticket) };
+            let caller = Caller { seat: c, pid, term, waiter: Waiter::Leader(ticket) };
             if !matches!(effect, Effect::Inquire { .. }) {
                 self.maybe_stall(c, if let Effect::Switch { .. } = effect { 80 } else { 3 });
             }
-            self.on(pid, Duration::ZERO, move |w| match effect {
-                Effect::Propose(proposal) => {
-                    let delay = w.proposal_delay();
-                    w.on(pid, delay, move |w| w.propose(c, proposal, Some(caller)));
-                }
-                Effect::Inquire { peer, inquiry, deadline, .. } => w.inquire(caller, peer, inquiry, deadline),
-                Effect::Read { device, .. } => w.read_power(caller, device),
-                Effect::Switch { device, action, switch } => w.switch_power(caller, device, action, switch),
-                Effect::HandOver { to, why } => w.hand_over(caller, to, &why),
-                Effect::Release { node, step } => w.run_release_step(caller, node, step),
-            });
+            self.on(pid, Duration::ZERO, move |w| w.carry_out(caller, effect));
+        }
+    }
+
+    pub fn carry_out(&mut self, caller: Caller, effect: Effect) {
+        match effect {
+            Effect::Propose(proposal) => {
+                let delay = self.proposal_delay();
+                self.on(caller.pid, delay, move |w| w.propose(caller.seat, proposal, Some(caller)));
+            }
+            Effect::Inquire { peer, inquiry, deadline, .. } => self.inquire(caller, peer, inquiry, deadline),
+            Effect::Read { device, .. } => self.read_power(caller, device),
+            Effect::Switch { device, action, switch } => self.switch_power(caller, device, action, switch),
+            Effect::HandOver { to, why } => self.hand_over(caller, to, &why),
+            Effect::Release { node, step } => self.run_release_step(caller, node, step),
         }
     }
 
     /// Inside the caller's process.
     pub fn reply(&mut self, caller: Caller, reply: Reply) {
+        if let (Some(real), Waiter::Real(call)) = (&self.real, caller.waiter) {
+            return real.coordinators.reply(call, reply);
+        }
         let now = self.seat_time(caller.seat);
         let Process { core, leader: Some(leader), .. } = self.member(caller.seat) else { return };
-        if let Some(ticket) = caller.ticket.filter(|_| leader.term() == caller.term) {
+        if let Waiter::Leader(ticket) = caller.waiter
+            && leader.term() == caller.term
+        {
             let idle = |said: &Testimony| said.heard.is_empty() && said.revoked.is_empty();
             let routine = matches!(&reply, Reply::Testified(testimony) if testimony.as_ref().is_none_or(idle));
             leader.reply(core, ticket, reply, now);

@@ -78,12 +78,8 @@ impl World {
             let (name, claim, report) =
                 (name.clone(), Some(claim.clone()), Some(Report { heartbeat: period, ..Report::default() }));
             self.send(API, self.seats[c].host, pid, move |w| {
-                let now = w.seat_time(c);
-                w.member(c).core.heartbeat(
-                    &name,
-                    Heartbeat { sent: now, admission: None, claim, echo: None, report },
-                    now,
-                );
+                let sent = w.seat_time(c);
+                w.hear(c, &name, Heartbeat { sent, admission: None, claim, echo: None, report });
             });
         }
         self.after(period, move |w| w.claim_as_clone(boot, until));

@@ -54,7 +54,7 @@ impl World {
                 let delay = self.dice.millis(0, 5000);
                 self.after(delay, move |w| w.deceive(deceit));
             }
-            Climate::Storm if self.dice.percent(15) => self.plan_restore(SEASON),
+            Climate::Storm if self.dice.percent(15) && self.real.is_none() => self.plan_restore(SEASON),
             _ => {}
         }
         self.strike();

@@ -61,7 +61,8 @@ pub fn boot_of(incarnation: &Incarnation) -> usize {
 impl World {
     pub fn violate(&mut self, promise: Promise, what: String) {
         trace!(self, "VIOLATION: {what}");
-        self.judge.violation.get_or_insert(Violation { of_pair: false, seed: self.seed, at: self.now, promise, what });
+        let kind = if self.real.is_some() { crate::Kind::Real } else { crate::Kind::Cluster };
+        self.judge.violation.get_or_insert(Violation { kind, seed: self.seed, at: self.now, promise, what });
         self.finished = true;
     }
 
@@ -75,6 +76,11 @@ impl World {
         if entry.format() > Format::FIRST && self.now < self.plan.upgraded_at && self.log.voters.contains(&0) {
             self.violate(Promise::ItFinishes, "c0 is sent an entry that it cannot read".into());
         }
+        self.judge_changes(seen);
+    }
+
+    /// After the truth has moved on from the event `seen`.
+    pub fn judge_changes(&mut self, seen: u64) {
         self.note_orders();
         (0..self.machines.len()).for_each(|m| self.follow_offer(m));
         for event in self.log.truth.history.after(seen).cloned().collect::<Vec<_>>() {

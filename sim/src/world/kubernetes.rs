@@ -14,7 +14,13 @@ use picket_core::{
     state::Description,
 };
 
-use super::{SECOND, World, coordinator::Caller, elections::Elections, network::API, trace};
+use super::{
+    SECOND, World,
+    coordinator::{Caller, Process, Waiter},
+    elections::Elections,
+    network::API,
+    trace,
+};
 
 /// Without a status for this long, a Node is NotReady.
 const NODE_GRACE: Duration = Duration::from_secs(4);
@@ -205,9 +211,12 @@ impl World {
         if !reached {
             self.member(c).core.doubt_kubernetes(now);
         }
-        if let Some(leader) = &mut self.member(c).leader {
-            sightings.into_iter().for_each(|sighting| leader.sight(sighting, now));
-            let caller = Caller { seat: c, term: leader.term(), pid: self.member(c).pid, ticket: None };
+        if let (Some(Process { leader: Some(leader), pid, .. }), real) = (&mut self.seats[c].process, &self.real) {
+            let caller = Caller { seat: c, term: leader.term(), pid: *pid, waiter: Waiter::Nobody };
+            sightings.into_iter().for_each(|sighting| match real {
+                Some(real) => real.coordinators.sight(c, caller.term, sighting),
+                None => leader.sight(sighting, now),
+            });
             for m in 0..self.machines.len() {
                 if let Some(step) = self.lift_for_stray_taint(c, m) {
                     self.reached("a taint outlives the record of its fence");

@@ -9,6 +9,7 @@ use picket_core::{rules::Outcome, state::State, terms::majority};
 use picket_format::{LogEntry, Replica};
 
 use super::{SECOND, World, schedule::Pid, trace};
+use crate::real::Order;
 
 /// Calls to the log give up after this, with an unknown outcome.
 pub const PATIENCE: Duration = Duration::from_secs(2);
@@ -102,6 +103,9 @@ impl World {
     }
 
     pub fn elect(&mut self) {
+        if let Some(real) = &self.real {
+            return self.log.leader.into_iter().for_each(|(c, _)| real.coordinators.order(c, Order::HandOver));
+        }
         let voters = &self.log.voters;
         let able: Vec<_> = voters.iter().copied().filter(|&c| self.reaches_majority(c, voters)).collect();
         if able.is_empty() {
@@ -155,6 +159,15 @@ impl World {
         trace!(self, "  entry {} is committed: {outcome:?}", entry.serial);
         self.judge_entry(&entry.content, &outcome, seen);
         self.log.committed.push((entry, outcome));
+    }
+
+    /// `then` is told whether a ReadIndex passed, inside that coordinator's process.
+    pub fn after_read_index(&mut self, c: usize, term: u64, then: impl FnOnce(&mut Self, bool) + 'static) {
+        if let Some(real) = &mut self.real {
+            return real.confirm(c, term, Box::new(then));
+        }
+        let passed = self.read_index(c, term);
+        then(self, passed);
     }
 
     /// Whether a ReadIndex passes now. If so, the coordinator has applied all that is committed.

@@ -18,6 +18,7 @@ mod machine;
 mod network;
 mod operator;
 mod power;
+mod real;
 mod restoring;
 mod revivals;
 mod watchdog;
@@ -30,12 +31,13 @@ use std::{
 
 use self::{
     coordinator::Seat, faults::Weather, judge::Judge, kubernetes::Kubernetes, log::Log, machine::Machine,
-    network::Network,
+    network::Network, real::Real,
 };
 use crate::{
     Plan, Promise, Run, Tally, clock,
     dice::Dice,
     names::{index, name},
+    real::Coordinators,
     schedule::{self, Pid, Schedule, scheduled, trace},
 };
 
@@ -50,6 +52,8 @@ struct World {
     machines: Vec<Machine>,
     seats: Vec<Seat>,
     log: Log,
+    /// In place of the abstract log, and of the shell around each coordinator's core.
+    real: Option<Real>,
     kubernetes: Kubernetes,
     weather: Weather,
     judge: Judge,
@@ -64,7 +68,15 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// Plays one seed to its end, or to its first violation.
 pub fn run(seed: u64, traced: bool) -> Run {
-    let mut world = World::new(seed, traced);
+    finish(World::new(seed, traced, None))
+}
+
+/// The same against whole coordinators. A seed gives another run than it does without them.
+pub fn run_with(seed: u64, traced: bool, coordinators: Box<dyn Coordinators>) -> Run {
+    finish(World::new(seed, traced, Some(Real::new(coordinators))))
+}
+
+fn finish(mut world: World) -> Run {
     // A panic in an agent resets its machine, so one anywhere is a finding, and gets a seed to replay.
     if catch_unwind(AssertUnwindSafe(|| world.play())).is_err() {
         world.violate(Promise::NoHarm, "a panic".into());
@@ -74,9 +86,9 @@ pub fn run(seed: u64, traced: bool) -> Run {
 }
 
 impl World {
-    fn new(seed: u64, traced: bool) -> Self {
+    fn new(seed: u64, traced: bool, real: Option<Real>) -> Self {
         let mut dice = Dice::new(seed);
-        let plan = Plan::draw(&mut dice);
+        let plan = if real.is_some() { Plan::draw_for_real(&mut dice) } else { Plan::draw(&mut dice) };
         Self {
             seed,
             now: Duration::ZERO,
@@ -93,6 +105,7 @@ impl World {
             trace: traced.then(Vec::new),
             finished: false,
             plan,
+            real,
             dice,
         }
     }
@@ -100,10 +113,18 @@ impl World {
     fn play(&mut self) {
         trace!(self, "{:#?}", self.plan);
         self.tally.add("climate", format!("{:?}", self.plan.climate));
+        if let Some(real) = &mut self.real {
+            let members: Vec<_> = self.seats.iter().map(|seat| seat.member.clone()).collect();
+            real.coordinators.prepare(&members, self.plan.kubernetes);
+        }
         self.after(self.plan.upgraded_at, Self::upgrade_first_coordinator);
         (0..self.machines.len()).for_each(|m| self.power_on(m));
         (0..self.plan.coordinators).for_each(|c| self.start_coordinator(c));
-        self.watch_leader();
+        if self.real.is_some() {
+            self.tick_real()
+        } else {
+            self.watch_leader()
+        }
         if self.plan.kubernetes {
             self.run_controllers();
         }

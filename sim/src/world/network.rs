@@ -27,7 +27,7 @@ impl World {
         self.cut(other, one, span);
     }
 
-    fn passes(&self, from: usize, to: usize) -> bool {
+    pub fn passes(&self, from: usize, to: usize) -> bool {
         from == to || self.network.cut_until[from][to] <= self.now && !self.lacks_route(from, to)
     }
 

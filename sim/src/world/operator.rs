@@ -13,7 +13,7 @@ use picket_core::{
 use picket_spec::Spec;
 
 use super::{SECOND, World, agent::Afterwards, coordinator::Process, machine::End, schedule::Pid, trace};
-use crate::{Climate, plan::Tuning};
+use crate::{Climate, plan::Tuning, real};
 
 type Order = Result<Option<Command>, Refusal>;
 
@@ -29,6 +29,9 @@ impl World {
     /// Hands a command to the leader, if one is awake. It may come to nothing.
     fn command(&mut self, command: Command) {
         let Some((c, _)) = self.log.leader.filter(|&(_, pid)| self.is_awake(pid)) else { return };
+        if let Some(real) = &self.real {
+            return real.coordinators.order(c, real::Order::Command(Box::new(command)));
+        }
         let (now, time) = (self.seat_time(c), self.wall_time());
         if let Some(proposal) = self.member(c).leader.as_ref().map(|leader| leader.proposal(command, now, time)) {
             self.propose(c, proposal, None);
@@ -144,9 +147,15 @@ impl World {
         } else if state.nodes_that_need(id).is_empty() {
             voters.retain(|&c| c != old);
         }
-        if self.effective_leader().is_some_and(|c| self.reaches_majority(c, &voters)) && voters != self.log.voters {
-            trace!(self, "the voters are {voters:?}");
-            self.log.voters = voters;
+        if let Some(c) = self.effective_leader().filter(|&c| self.reaches_majority(c, &voters))
+            && voters != self.log.voters
+        {
+            trace!(self, "the voters are to be {voters:?}");
+            let added = voters.contains(&old).then(|| real::Order::Add(self.seats[spare].member.clone()));
+            match &self.real {
+                Some(real) => real.coordinators.order(c, added.unwrap_or(real::Order::Remove(id))),
+                None => self.log.voters = voters,
+            }
         }
         self.after(SECOND, move |w| w.replace_coordinator(old));
     }

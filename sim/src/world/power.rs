@@ -136,7 +136,7 @@ impl World {
         self.on(caller.pid, Duration::ZERO, move |w| w.send_command(caller, device, action, switch));
     }
 
-    fn send_command(&mut self, caller: Caller, device: leader::Device, action: u64, switch: Switch) {
+    pub fn send_command(&mut self, caller: Caller, device: leader::Device, action: u64, switch: Switch) {
         let (m, level, left) = self.locate(caller, &device);
         let fail = |w: &mut World, wait, cause: &'static str, may_land| {
             w.on(caller.pid, wait, move |w| w.reply(caller, failed_switch(cause, may_land)));
