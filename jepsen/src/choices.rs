@@ -10,6 +10,12 @@ pub struct Choices {
     /// The faults that `mixed` draws from, with commas between [default: all]
     #[arg(long = "nemesis", env = "PICKET_NEMESIS", value_delimiter = ',', value_name = "NAME")]
     pub nemeses: Vec<Nemesis>,
+    /// Have `mixed` leave Picket's timings as they are. It then makes far fewer fences in its time
+    #[arg(long)]
+    pub default_timings: bool,
+    /// Have `mixed` run real kubelets and StatefulSets too
+    #[arg(long)]
+    pub kubelets: bool,
     /// A program of your own to run on each volume, as `PROGRAM run`, and to judge it, as `PROGRAM check`
     #[arg(long, env = "PICKET_WORKLOAD", value_name = "PROGRAM", value_parser = program)]
     pub workload: Option<PathBuf>,
@@ -25,7 +31,9 @@ impl Choices {
         let nemeses = (!nemeses.is_empty()).then(|| ["--nemesis".into(), nemeses.join(",").into()]);
         let workload = self.workload.as_ref().map(|path| ["--workload".into(), path.into()]);
         let released = self.released.as_ref().map(|path| ["--released".into(), path.into()]);
-        [nemeses, workload, released].into_iter().flatten().flatten().collect()
+        let switches = [("--default-timings", self.default_timings), ("--kubelets", self.kubelets)];
+        let switches = switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.into());
+        [nemeses, workload, released].into_iter().flatten().flatten().chain(switches).collect()
     }
 
     /// The same, to append to a shell command.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, json};
 
+use super::databases::Databases;
 use crate::{
     choices::Nemesis,
     lab::{Bmc, Host, Lab},
@@ -25,6 +26,8 @@ const SILENCE: u64 = 3;
 const START_GRACE: u64 = 8;
 /// The lease and the grace that ride out a mishap.
 const AMPLE: u64 = 40;
+/// Of an IPMI level that names none.
+const DEFAULT_POWER_TIMEOUT: f64 = 20.0;
 pub(super) const BOOT_DELAY: Duration = secs(2);
 const TO_RECOVER: Duration = secs(120);
 
@@ -34,6 +37,8 @@ pub struct Cluster {
     pub coordinators: [Host; 3],
     pub nodes: [Host; 5],
     pub bmcs: Vec<Bmc>,
+    pub pace: Pace,
+    pub(super) databases: Option<Databases>,
 }
 
 /// Costly things that only some faults need.
@@ -41,6 +46,30 @@ pub struct Cluster {
 pub struct Fittings {
     pub fake_clocks: bool,
     pub small_disks: bool,
+    pub kubelets: bool,
+    pub pace: Pace,
+}
+
+/// Which timings Picket is given.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Pace {
+    /// Those above.
+    #[default]
+    Quick,
+    Defaults,
+}
+
+impl Pace {
+    /// The seconds with a quorum and a working proof within which a dead node must be released. By default a lease proof
+    /// takes 72.5 s, where it otherwise takes 9.5.
+    pub fn to_finish(self) -> f64 {
+        if self == Self::Quick { 40.0 } else { 103.0 }
+    }
+
+    /// The seconds within which a power command lands.
+    pub fn power_timeout(self) -> f64 {
+        if self == Self::Quick { POWER_TIMEOUT as f64 } else { DEFAULT_POWER_TIMEOUT }
+    }
 }
 
 impl Cluster {
@@ -51,10 +80,13 @@ impl Cluster {
         }
         let bmcs = lab.bmcs(&nodes[..WITH_BMC])?;
         nodes.iter().for_each(|node| node.set_boot_delay(BOOT_DELAY));
-        let plan = SitePlan { small_disks: fittings.small_disks, ..SitePlan::new(&coordinators, &nodes) };
+        let databases = fittings.kubelets.then(|| Databases::start(lab, &nodes)).transpose()?;
+        let kubeconfig = databases.as_ref().map(|databases| databases.kubeconfig.clone());
+        let plan = SitePlan { small_disks: fittings.small_disks, kubeconfig, ..SitePlan::new(&coordinators, &nodes) };
         let site = Site::start(lab, plan)?;
-        let cluster = Self { lab: lab.clone(), site, coordinators, nodes, bmcs };
+        let mut cluster = Self { lab: lab.clone(), site, coordinators, nodes, bmcs, pace: fittings.pace, databases };
         cluster.tune_for(None)?;
+        cluster.databases.iter_mut().try_for_each(|databases| databases.create(&cluster.nodes))?;
         Ok(cluster)
     }
 
@@ -63,18 +95,19 @@ impl Cluster {
         let mut listed = Map::new();
         for (number, node) in self.nodes.iter().enumerate() {
             let mut levels: Vec<_> = self.bmcs.get(number).map(Bmc::level).into_iter().collect();
-            levels.iter_mut().for_each(|level| level["timeout"] = format!("{POWER_TIMEOUT}s").into());
+            if self.pace == Pace::Quick {
+                levels.iter_mut().for_each(|level| level["timeout"] = format!("{POWER_TIMEOUT}s").into());
+            }
             let watchdog = if number == 0 { "off" } else { "lease" };
             listed.insert(node.to_string(), json!({"watchdog": watchdog, "fence": levels}));
         }
         let lease = if mishap == Some(Nemesis::SwitchReboot) { AMPLE } else { LEASE };
         let grace = if mishap.is_some() { AMPLE } else { START_GRACE };
         let [lease, watchdog, silence, grace] = [lease, WATCHDOG, SILENCE, grace].map(|seconds| format!("{seconds}s"));
-        let spec = json!({
-            "timing": {"lease": lease, "watchdog": watchdog, "silence": silence, "startGrace": grace},
-            "guards": {"maxPerHour": 3600},
-            "nodes": listed,
-        });
+        let mut spec = json!({"guards": {"maxPerHour": 3600}, "nodes": listed});
+        if self.pace == Pace::Quick {
+            spec["timing"] = json!({"lease": lease, "watchdog": watchdog, "silence": silence, "startGrace": grace});
+        }
         wait_for("the spec to be applied", || self.site.apply(&spec).map(Some))?;
         self.wait_until_well()
     }
@@ -98,6 +131,7 @@ impl Cluster {
                 ensure!(well, "{host} is {node}");
             }
             Ok(Some(()))
-        })
+        })?;
+        self.databases.iter().try_for_each(|databases| databases.wait_until_well(&self.nodes))
     }
 }

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::history::{Access, Entry, Fault, Op, What};
+use super::{
+    cluster::Pace,
+    history::{Access, Entry, Fault, Op, What},
+};
 use crate::lab::Cause;
 
 pub struct Facts<'a> {
     pub history: &'a [Op],
+    pub pace: Pace,
     /// When the cluster had formed, and the workload began.
     pub start: f64,
     pub end: f64,
@@ -105,7 +109,7 @@ impl<'a> Facts<'a> {
                 }
             }
         }
-        Self { history, start, end, faults, boots, events, volumes }
+        Self { history, pace: Pace::default(), start, end, faults, boots, events, volumes }
     }
 
     /// In the order of time.

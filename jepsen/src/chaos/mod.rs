@@ -5,6 +5,7 @@
 
 pub mod check;
 pub mod cluster;
+mod databases;
 mod facts;
 mod feed;
 pub mod history;

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 
 use super::{
-    check::{self, TO_FINISH, Verdict},
+    check::{self, Verdict},
     cluster::{Cluster, Fittings, NODES},
     facts::Facts,
     feed::{self, Feed},
@@ -76,7 +76,7 @@ pub fn trial(lab: &Lab, name: &str, fittings: Fittings, script: impl FnOnce(&Tri
     let trial = Trial::start(lab, fittings)?;
     let played = script(&trial);
     let history = trial.history(began)?;
-    let facts = Facts::of(&history);
+    let facts = Facts { pace: fittings.pace, ..Facts::of(&history) };
     let outcome = Outcome { verdicts: check::all(&facts), fences: facts.fences().len() };
     let time = lab.time().map(|time| format!(" --time {}s", time.as_secs())).unwrap_or_default();
     let run = report::Run {
@@ -162,7 +162,7 @@ impl Trial {
         let handicaps: Vec<_> = handicaps.into_iter().map(|blow| self.strike(blow, alone)).collect::<Result<_>>()?;
         // Long enough for the round's other faults to end, and for a release that is overdue to show as one.
         let others = blows.iter().map(|blow| blow.step.after + blow.step.lasts).max().unwrap_or_default();
-        let patience = others + secs(TO_FINISH as u64 + 5);
+        let patience = others + secs(self.cluster.pace.to_finish() as u64 + 5);
         let play = |blow: Blow| {
             thread::sleep(blow.step.after);
             let fault = self.strike(blow, alone)?;
@@ -230,6 +230,9 @@ impl Trial {
     /// Ends the workload, and puts together what the lab did, what the machines did, and what Picket said.
     fn history(&self, began: f64) -> Result<Vec<Op>> {
         let mut ops = lock(&self.scheduler).finish()?;
+        if let Some(databases) = &self.cluster.databases {
+            ops.extend(databases.history()?);
+        }
         ops.extend(self.cluster.lab.journal().records().into_iter().filter_map(observed));
         ops.extend(lock(&self.record.0).iter().cloned());
 

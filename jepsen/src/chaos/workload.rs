@@ -209,7 +209,7 @@ fn data(volume: &Volume) -> String {
 
 /// Every grant, and of each writer its first write, its last, and one for each second between. The first and the last
 /// are all that decides an overlap.
-fn accesses(volume: &Volume) -> Result<Vec<Op>> {
+pub(super) fn accesses(volume: &Volume) -> Result<Vec<Op>> {
     let lines = volume.lines()?;
     let last: BTreeMap<_, _> = lines.iter().enumerate().map(|(line, write)| (&write.writer, line)).collect();
     let (mut kept, mut ops) = (BTreeMap::new(), Vec::new());

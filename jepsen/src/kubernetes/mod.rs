@@ -89,6 +89,11 @@ impl KubernetesPlan {
         }
     }
 
+    /// Puts the kubelets behind Picket's boot gate.
+    pub fn gated(self) -> Self {
+        Self { gate: Some(vec!["picket-agent".into(), "gate".into()]), ..self }
+    }
+
     pub fn with_kubelets<'a>(self, hosts: impl IntoIterator<Item = &'a Host>) -> Self {
         Self { kubelets: hosts.into_iter().cloned().collect(), ..self }
     }

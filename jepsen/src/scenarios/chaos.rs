@@ -6,7 +6,7 @@ use crate::{
     chaos::{
         Trial,
         check::{ONE_WRITER, QUORUM_DECIDES},
-        cluster::{Fittings, LEASE, POWER_TIMEOUT, WATCHDOG},
+        cluster::{Fittings, LEASE, POWER_TIMEOUT, Pace, WATCHDOG},
         schedule::{Schedule, Step, Target::*},
         trial,
     },
@@ -22,7 +22,9 @@ const LEASE_ONLY: usize = 4;
 pub fn mixed(lab: &Lab) -> Result<()> {
     let mut schedule = Schedule::new(lab.rng(), &lab.choices().nemeses);
     let small_disks = schedule.uses(DiskFull) || schedule.uses(DiskStall);
-    let outcome = trial(lab, "mixed", Fittings { fake_clocks: schedule.uses(Clock), small_disks }, |trial| {
+    let pace = if lab.choices().default_timings { Pace::Defaults } else { Pace::Quick };
+    let fittings = Fittings { fake_clocks: schedule.uses(Clock), small_disks, kubelets: lab.choices().kubelets, pace };
+    let outcome = trial(lab, "mixed", fittings, |trial| {
         // The round that is under way when the time is up is played to its end.
         let (began, time) = (Instant::now(), lab.time().unwrap_or(secs(30)));
         loop {

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{
-    cluster::{LEASE, POWER_TIMEOUT, WATCHDOG},
+    cluster::{LEASE, WATCHDOG},
     facts::{Boot, Facts},
     history::What,
 };
@@ -25,8 +25,6 @@ pub const WORKLOAD: &str = "Workload";
 
 /// For this long after a fault is mended, a lease that lapsed during it may still end in a reset.
 const AFTERMATH: f64 = (LEASE + 3 * WATCHDOG) as f64;
-/// The seconds with a quorum and a working proof within which a dead node must be released.
-pub const TO_FINISH: f64 = 40.0;
 /// Events carry their time to the millisecond, rounded down.
 const ROUNDING: f64 = 0.001;
 
@@ -96,7 +94,7 @@ fn quorum_decides(facts: &Facts) -> Verdict {
                 };
                 if !facts.boots.iter().any(ordered) {
                     violated(format!("{host} was told to power off, and no entry of its current epoch says so"));
-                } else if within_outage(op.at - POWER_TIMEOUT as f64, op.at) {
+                } else if within_outage(op.at - facts.pace.power_timeout(), op.at) {
                     violated(format!("{host} was told to power off long after the quorum was lost"));
                 }
             }
@@ -173,7 +171,9 @@ fn it_finishes(facts: &Facts) -> Verdict {
         let silences = silences.map(|span| (span.from.max(admitted), span.until.min(freed)));
         deaths += usize::from(doomed.is_some());
         let mut spans = doomed.map(|at| (at, freed)).into_iter().chain(silences);
-        if let Some((at, until)) = spans.find(|&(from, until)| fair_time(facts, boot, from, until) > TO_FINISH) {
+        if let Some((at, until)) =
+            spans.find(|&(from, until)| fair_time(facts, boot, from, until) > facts.pace.to_finish())
+        {
             let text =
                 format!("{} was dead and not released for {:.0} s, and no guard said why", boot.label(), until - at);
             violations.push(Violation { at, text });

@@ -37,8 +37,7 @@ struct Rig {
 
 /// Real kubelets behind the boot gate.
 fn gated<'a>(control_plane: impl IntoIterator<Item = &'a Host>, nodes: &[&Host]) -> KubernetesPlan {
-    let gate = Some(vec!["picket-agent".into(), "gate".into()]);
-    KubernetesPlan { gate, ..KubernetesPlan::new(control_plane).with_kubelets(nodes.iter().copied()) }
+    KubernetesPlan::new(control_plane).with_kubelets(nodes.iter().copied()).gated()
 }
 
 impl Rig {
