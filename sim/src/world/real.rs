@@ -77,7 +77,10 @@ impl World {
         let before = process.core.state.applied;
         real.coordinators.look(c, &mut |core, leader| {
             if leader.map(|leader| leader.term()) != process.leader.as_ref().map(|leader| leader.term()) {
+                // A leader that lacked its quorum for a while starts afresh in the same term, as a successor would.
                 process.sighted = None;
+                let devices = self.machines.iter_mut().flat_map(|machine| &mut machine.devices);
+                devices.for_each(|device| device.accepted = None);
             } else if core.state.applied == before && !real.ticks.is_multiple_of(TICKS_TO_A_COPY) {
                 return;
             }
