@@ -52,6 +52,13 @@ impl Calls<'_> {
         }
     }
 
+    async fn delete_pod(&self, pod: &release::Pod, params: DeleteParams) -> Result<(), ApiError> {
+        // `Api::delete` would parse each whole pod that comes back, twice.
+        let request = Request::new(self.pods_of(pod).resource_url()).delete(&pod.name, &params);
+        let request = request.map_err(|error| ApiError::Failed(error.to_string()))?;
+        written(self.in_turn(self.client.request_text(request)).await)
+    }
+
     fn pods_of(&self, pod: &release::Pod) -> Api<Pod> {
         Api::namespaced(self.client.clone(), &pod.namespace)
     }
@@ -118,21 +125,24 @@ impl procedure::Api for Calls<'_> {
         written(self.nodes().delete(name.as_str(), &DeleteParams::default().preconditions(unchanged)).await)
     }
 
-    async fn delete_pod(&self, pod: &release::Pod, grace_seconds: u32) -> Result<(), ApiError> {
-        // `Api::delete` would parse each whole pod that comes back, twice.
-        let request = Request::new(self.pods_of(pod).resource_url());
-        let request = request.delete(&pod.name, &only(&pod.uid).grace_period(grace_seconds));
-        let request = request.map_err(|error| ApiError::Failed(error.to_string()))?;
-        written(self.in_turn(self.client.request_text(request)).await)
+    async fn mark_pod(&self, pod: &PodView, grace_seconds: u32) -> Result<(), ApiError> {
+        let unchanged = Preconditions { uid: Some(pod.id.uid.clone()), resource_version: Some(pod.version.clone()) };
+        self.delete_pod(&pod.id, DeleteParams::default().preconditions(unchanged).grace_period(grace_seconds)).await
+    }
+
+    async fn remove_pod(&self, pod: &release::Pod) -> Result<(), ApiError> {
+        self.delete_pod(pod, only(&pod.uid).grace_period(0)).await
     }
 
     async fn report_pod(&self, pod: &PodView, report: Report) -> Result<(), ApiError> {
-        let condition = |kind: &str, status: &str| {
-            let message = "Picket fenced the pod's node";
-            json!({"type": kind, "status": status, "reason": "NodeFenced", "message": message, "lastTransitionTime": now()})
+        let message = match report {
+            // A write that changes nothing would leave the version as it is.
+            Report::PassedOver => format!("Picket fenced the pod's node, and could not delete version {}", pod.version),
+            _ => "Picket fenced the pod's node".into(),
         };
+        let condition = |kind: &str, status: &str| json!({"type": kind, "status": status, "reason": "NodeFenced", "message": message, "lastTransitionTime": now()});
         let status = match report {
-            Report::NotReady => json!({"conditions": [condition("Ready", "False")]}),
+            Report::NotReady | Report::PassedOver => json!({"conditions": [condition("Ready", "False")]}),
             // DisruptionTarget lets a Job's failure policy see that the pod was not at fault.
             Report::Failed => {
                 let conditions = [condition("Ready", "False"), condition("DisruptionTarget", "True")];
@@ -148,7 +158,7 @@ impl procedure::Api for Calls<'_> {
             }
             result
         };
-        if report == Report::Failed {
+        if report != Report::NotReady {
             return self.in_turn(write).await;
         }
         // The mark comes next, and does not wait for a webhook that holds this up.

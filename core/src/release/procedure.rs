@@ -75,14 +75,16 @@ impl<A: Api> Run<'_, A> {
             }
             self.api.confirm().await?;
             // Without grace this would be the removal. With the pod's own, a late mark is an ordinary deletion.
-            denied.extend(self.delete_pods(&unmarked, |pod| pod.grace_seconds.max(1)).await?);
+            let marks = join_all(unmarked.iter().map(|pod| self.api.mark_pod(pod, pod.grace_seconds.max(1))));
+            denied.extend(denials(&unmarked, marks.await)?);
             pods = self.pods().await?;
         }
         // A pod that a webhook protects must not hold up the others. It is left to a later round, as a late pod is.
-        if let Some(why) = denied.into_values().next()
-            && !pods.iter().any(|pod| pod.terminating && pod.could_move())
-        {
-            return Err(why);
+        if let Some(why) = denied.values().next() {
+            if !pods.iter().any(|pod| pod.terminating && pod.could_move()) {
+                return Err(why.clone());
+            }
+            pods = self.pass_over(&pods, &denied).await?;
         }
         let Some(node) = self.node().await? else { return Ok(Progress::NoNode) };
         if node.uid != tainted.uid || !node.is_marked(epoch) {
@@ -93,6 +95,20 @@ impl<A: Api> Run<'_, A> {
             saved: (mode == ReleaseMode::DeleteNode).then(|| node.save()),
             boot_id: node.boot_id,
         }))
+    }
+
+    /// An earlier mark of a protected pod may still be on its way, and must not land under the out-of-service taint, when a
+    /// new boot may be running the pod. A new version voids it. Returns the pods as they are then.
+    async fn pass_over(&self, pods: &[PodView], denied: &BTreeMap<Pod, String>) -> Result<Vec<PodView>, String> {
+        let protected: Vec<_> = pods.iter().filter(|pod| denied.contains_key(&pod.id)).collect();
+        self.api.confirm().await?;
+        join_all(protected.iter().map(|pod| self.api.report_pod(pod, Report::PassedOver))).await;
+        let pods = self.pods().await?;
+        let is_unchanged = |old: &&&PodView| pods.iter().any(|new| new.id == old.id && new.version == old.version);
+        match protected.iter().find(is_unchanged) {
+            Some(pod) => Err(format!("{}; nor can its status be written, so the others wait", denied[&pod.id])),
+            None => Ok(pods),
+        }
     }
 
     /// Takes the dead pods out of their Services' endpoints, ahead of the writes that a webhook may refuse or delay.
@@ -119,7 +135,7 @@ impl<A: Api> Run<'_, A> {
         let mut denied = BTreeMap::new();
         if !doomed.is_empty() {
             self.api.confirm().await?;
-            denied = self.delete_pods(&doomed, |_| 0).await?;
+            denied = denials(&doomed, join_all(doomed.iter().map(|pod| self.api.remove_pod(&pod.id))).await)?;
             pods = self.pods().await?;
         }
 
@@ -315,26 +331,21 @@ impl<A: Api> Run<'_, A> {
     async fn pods(&self) -> Result<Vec<PodView>, String> {
         self.api.pods(self.name).await.map_err(|why| format!("cannot list the pods: {why}"))
     }
+}
 
-    /// Gives the pods whose deletion was denied, and why.
-    async fn delete_pods(
-        &self,
-        pods: &[&PodView],
-        grace_seconds: impl Fn(&PodView) -> u32,
-    ) -> Result<BTreeMap<Pod, String>, String> {
-        let outcomes = join_all(pods.iter().map(|pod| self.api.delete_pod(&pod.id, grace_seconds(pod)))).await;
-        let mut denied = BTreeMap::new();
-        for (PodView { id, .. }, outcome) in pods.iter().zip(outcomes) {
-            let failure = |why| format!("cannot delete the pod {id}: {why}");
-            match outcome {
-                // A deletion has done its job if the pod is gone, or another has its name.
-                Ok(()) | Err(ApiError::Changed) => {}
-                Err(ApiError::Denied(why)) => drop(denied.insert(id.clone(), failure(why))),
-                Err(ApiError::Failed(why)) => return Err(failure(why)),
-            }
+/// Of the deletions of these pods, those that were denied, each with its cause.
+fn denials(pods: &[&PodView], outcomes: Vec<Result<(), ApiError>>) -> Result<BTreeMap<Pod, String>, String> {
+    let mut denied = BTreeMap::new();
+    for (PodView { id, .. }, outcome) in pods.iter().zip(outcomes) {
+        let failure = |why| format!("cannot delete the pod {id}: {why}");
+        match outcome {
+            // The pods are read again, which shows whether one that has changed is still there.
+            Ok(()) | Err(ApiError::Changed) => {}
+            Err(ApiError::Denied(why)) => drop(denied.insert(id.clone(), failure(why))),
+            Err(ApiError::Failed(why)) => return Err(failure(why)),
         }
-        Ok(denied)
     }
+    Ok(denied)
 }
 
 fn listed(releases: &[Release]) -> BTreeSet<&Pod> {

@@ -147,8 +147,12 @@ impl Api for Replay<'_> {
         outside()
     }
 
-    async fn delete_pod(&self, _: &Pod, grace_seconds: u32) -> Result<(), ApiError> {
-        self.write(Write::DeletePod { by_force: grace_seconds == 0 }).await
+    async fn mark_pod(&self, _: &PodView, _: u32) -> Result<(), ApiError> {
+        self.write(Write::DeletePod { by_force: false }).await
+    }
+
+    async fn remove_pod(&self, _: &Pod) -> Result<(), ApiError> {
+        self.write(Write::DeletePod { by_force: true }).await
     }
 
     async fn report_pod(&self, _: &PodView, _: Report) -> Result<(), ApiError> {

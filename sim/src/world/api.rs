@@ -129,12 +129,43 @@ impl Client {
         };
         self.leave(call).await
     }
+
+    async fn delete_pod(&self, pod: &Pod, version: Option<String>, grace_seconds: u32) -> Result<(), ApiError> {
+        let uid = pod.uid.clone();
+        let delete = move |w: &mut World, _| {
+            let pod = find(&mut w.kubernetes.pods, &uid, version)?;
+            if w.now < pod.protected_until {
+                w.reached("a webhook denies a deletion");
+                return Err(ApiError::Denied("a webhook".into()));
+            }
+            let before = *pod;
+            (pod.terminating, pod.version) = (true, pod.version + 1);
+            trace!(w, "Picket deletes pod {uid} with {grace_seconds} s of grace");
+            w.judge_deletion(before, grace_seconds == 0);
+            if grace_seconds == 0 {
+                w.judge_removal(before);
+                w.remove_pod(before.uid);
+            }
+            Ok(())
+        };
+        self.request(true, delete).await
+    }
+}
+
+/// The pod with this UID, if it meets the condition on its version.
+fn find<'a>(
+    pods: &'a mut [kubernetes::Pod],
+    uid: &str,
+    version: Option<String>,
+) -> Result<&'a mut kubernetes::Pod, ApiError> {
+    let pod = pods.iter_mut().find(|pod| pod.uid.to_string() == uid);
+    pod.filter(|pod| version.is_none_or(|version| version == pod.version.to_string())).ok_or(ApiError::Changed)
 }
 
 fn view(pod: &kubernetes::Pod) -> PodView {
     let id = Pod { namespace: "default".into(), name: format!("workload-{}", pod.workload), uid: pod.uid.to_string() };
     let claims = vec![pod.workload.to_string()];
-    PodView { terminating: pod.terminating, ready: pod.ready, claims, ..PodView::new(id, String::new()) }
+    PodView { terminating: pod.terminating, ready: pod.ready, claims, ..PodView::new(id, pod.version.to_string()) }
 }
 
 impl Api for Client {
@@ -231,33 +262,20 @@ impl Api for Client {
         self.request(true, delete).await
     }
 
-    async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), ApiError> {
-        let uid = pod.uid.clone();
-        let delete = move |w: &mut World, _| {
-            let pod = w.kubernetes.pods.iter_mut().find(|pod| pod.uid.to_string() == uid).ok_or(ApiError::Changed)?;
-            if w.now < pod.protected_until {
-                w.reached("a webhook denies a deletion");
-                return Err(ApiError::Denied("a webhook".into()));
-            }
-            let before = *pod;
-            pod.terminating = true;
-            trace!(w, "Picket deletes pod {uid} with {grace_seconds} s of grace");
-            w.judge_deletion(before, grace_seconds == 0);
-            if grace_seconds == 0 {
-                w.judge_removal(before);
-                w.remove_pod(before.uid);
-            }
-            Ok(())
-        };
-        self.request(true, delete).await
+    async fn mark_pod(&self, pod: &PodView, grace_seconds: u32) -> Result<(), ApiError> {
+        self.delete_pod(&pod.id, Some(pod.version.clone()), grace_seconds).await
+    }
+
+    async fn remove_pod(&self, pod: &Pod) -> Result<(), ApiError> {
+        self.delete_pod(pod, None, 0).await
     }
 
     /// Simulated pods have no finalizers, so none is reported as Failed.
     async fn report_pod(&self, pod: &PodView, _: Report) -> Result<(), ApiError> {
-        let uid = pod.id.uid.clone();
+        let (uid, version) = (pod.id.uid.clone(), pod.version.clone());
         let report = move |w: &mut World, _| {
-            let pod = w.kubernetes.pods.iter_mut().find(|pod| pod.uid.to_string() == uid).ok_or(ApiError::Changed)?;
-            pod.ready = false;
+            let pod = find(&mut w.kubernetes.pods, &uid, Some(version))?;
+            (pod.ready, pod.version) = (false, pod.version + 1);
             let pod = *pod;
             if w.now < pod.protected_until {
                 w.reached("a pod that cannot be deleted leaves its endpoints");

@@ -45,6 +45,8 @@ pub struct Kubernetes {
 #[derive(Clone, Copy, Debug)]
 pub struct Pod {
     pub uid: usize,
+    /// It counts only Picket's writes, so that no other can happen to void one that is late.
+    pub version: u64,
     pub workload: usize,
     pub machine: usize,
     pub bound: Duration,
@@ -152,6 +154,7 @@ impl World {
         let uid = api.version as usize;
         api.pods.push(Pod {
             uid,
+            version: 0,
             workload,
             machine,
             bound: self.now,

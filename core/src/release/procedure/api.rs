@@ -43,8 +43,10 @@ pub trait Api {
     async fn update_node(&self, name: &Name, read: &NodeView, wanted: &NodeView) -> Result<(), ApiError>;
     /// If it still has the UID and the version of `read`.
     async fn delete_node(&self, name: &Name, read: &NodeView) -> Result<(), ApiError>;
-    /// If it still has this UID. With no grace it is removed at once, unless a finalizer holds it.
-    async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), ApiError>;
+    /// Deletes it with grace, which makes it Terminating, if it still has the version that was read.
+    async fn mark_pod(&self, pod: &PodView, grace_seconds: u32) -> Result<(), ApiError>;
+    /// Deletes it at once, unless a finalizer holds it, if it still has this UID.
+    async fn remove_pod(&self, pod: &Pod) -> Result<(), ApiError>;
     /// Writes the pod's status, if it still has the version that was read.
     async fn report_pod(&self, pod: &PodView, report: Report) -> Result<(), ApiError>;
     /// Empties its holder, if it still has the version that was read.
@@ -55,6 +57,8 @@ pub trait Api {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Report {
     NotReady,
+    /// The same, for the sake of the new version that this gives it.
+    PassedOver,
     /// Not ready, and in the phase Failed.
     Failed,
 }

@@ -32,6 +32,8 @@ struct Fake {
     deposed: bool,
     /// The pod whose deletion a webhook denies.
     protected: Cell<&'static str>,
+    /// It denies writes of any pod's status too.
+    guards_status: Cell<bool>,
     confirmed: Cell<bool>,
     /// What others do between each read and the write that follows it.
     meddle: RefCell<Option<Meddle>>,
@@ -68,6 +70,23 @@ impl Fake {
     fn write(&self, change: impl FnOnce(&mut World) -> Option<()>) -> Result<(), ApiError> {
         assert!(self.confirmed.get(), "a write with no confirmation since the last read");
         change(&mut self.world.borrow_mut()).ok_or(ApiError::Changed)
+    }
+
+    fn write_pod(&self, read: &PodView, change: fn(&mut PodView)) -> Result<(), ApiError> {
+        self.write(|world| {
+            let there = world.pods.iter_mut().find(|there| there.id == read.id && there.version == read.version)?;
+            there.version.push('+');
+            change(there);
+            Some(())
+        })
+    }
+
+    fn admit_deletion(&self, pod: &Pod) -> Result<(), ApiError> {
+        if pod.name == self.protected.get() {
+            Err(ApiError::Denied("the webhook guard.example".into()))
+        } else {
+            Ok(())
+        }
     }
 
     fn the_node(&self) -> NodeView {
@@ -138,19 +157,21 @@ impl Api for Fake {
         self.write(|world| world.node.take_if(|node| node.uid == read.uid && node.version == read.version).map(drop))
     }
 
-    async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), ApiError> {
-        if pod.name == self.protected.get() {
-            return Err(ApiError::Denied("the webhook guard.example".into()));
-        }
-        self.write(|world| {
-            world.pods.iter_mut().find(|there| there.id == *pod)?.terminating = true;
-            world.pods.retain(|there| there.id != *pod || grace_seconds > 0);
-            Some(())
-        })
+    async fn mark_pod(&self, pod: &PodView, _: u32) -> Result<(), ApiError> {
+        self.admit_deletion(&pod.id)?;
+        self.write_pod(pod, |there| there.terminating = true)
+    }
+
+    async fn remove_pod(&self, pod: &Pod) -> Result<(), ApiError> {
+        self.admit_deletion(pod)?;
+        self.write(|world| world.pods.extract_if(.., |there| there.id == *pod).last().map(drop))
     }
 
     async fn report_pod(&self, pod: &PodView, _: Report) -> Result<(), ApiError> {
-        self.write(|world| world.pods.iter_mut().find(|there| there.id == pod.id).map(|there| there.ready = false))
+        if self.guards_status.get() {
+            return Err(ApiError::Denied("the webhook guard.example".into()));
+        }
+        self.write_pod(pod, |there| there.ready = false)
     }
 }
 
@@ -476,7 +497,7 @@ fn a_pod_that_a_webhook_protects_holds_up_no_other_and_gets_a_round_of_its_own()
     let release = fake.mark(ReleaseMode::Taint);
     assert_eq!(names(&release.pods), ["free"]);
     assert_eq!(fake.run(&remove(&release)), Ok(Progress::Done));
-    assert_eq!(fake.world.borrow().pods, [PodView { ready: false, ..pod("kept") }]);
+    assert_eq!(fake.world.borrow().pods, [PodView { ready: false, version: "++".into(), ..pod("kept") }]);
     assert!(fake.the_node().is_out_of_service(), "the other's volume is freed");
 
     let why = fake.run(&Step::Mark { epoch: Epoch(1), round: 1, mode: ReleaseMode::Taint }).unwrap_err();
@@ -494,4 +515,20 @@ fn a_refused_removal_leaves_no_late_pod_under_the_taint() {
     fake.world.borrow_mut().pods.push(pod("late"));
     assert!(fake.run(&remove(&release)).unwrap_err().contains("guard.example"));
     assert_eq!(fake.taints(), MARKED);
+}
+
+#[test]
+fn a_mark_that_was_held_up_cannot_land_on_a_pod_that_was_passed_over() {
+    let fake = Fake::new(&["kept", "free"]);
+    fake.world.borrow_mut().pods[0].ready = false;
+    let as_it_was_marked = fake.world.borrow().pods[0].clone();
+    fake.protected.set("kept");
+    fake.guards_status.set(true);
+    assert!(fake.run(&MARK).unwrap_err().contains("so the others wait"));
+
+    fake.guards_status.set(false);
+    assert_eq!(names(&fake.mark(ReleaseMode::Taint).pods), ["free"]);
+    fake.protected.set("");
+    fake.confirmed.set(true);
+    assert_eq!(fake.mark_pod(&as_it_was_marked, 30).now_or_never(), Some(Err(ApiError::Changed)));
 }
