@@ -76,6 +76,13 @@ pub enum Switch {
     Replace,
 }
 
+impl Switch {
+    /// Whether it ends whichever boot is running when it lands.
+    pub fn ends_a_boot(self) -> bool {
+        self != Self::On
+    }
+}
+
 /// Why a device gave no reading, or did not end in the state that was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{cause}")]

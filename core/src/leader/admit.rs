@@ -5,7 +5,6 @@ use crate::{
     hearing::{self, LastHeard},
     names::Name,
     observer::Claimant,
-    power::Switch,
     rules::{Change, Command, Culprit, Way},
     state::{Incarnation, Node, ReleaseStage},
 };
@@ -57,11 +56,11 @@ impl Leader {
     /// A boot can claim its name and then be ended by a power command meant for the boot before. Admitting it would
     /// end the release, and leave the machine off.
     fn outlived_power_actions(&self, view: View, node: &Node, claimant: &Claimant) -> bool {
-        let last = self.attempts.get(&node.current.epoch).and_then(|attempts| attempts.off_possible_at);
+        let last = self.attempts.get(&node.current.epoch).and_then(|attempts| attempts.end_possible_at);
         // A leader that was stalled has not seen the last moments of a command that failed.
-        let offs = node.actions.iter().filter(|action| action.switch == Switch::Off);
-        let ended = offs.map(|action| view.now.back(view.clock.since(action.until))).max();
-        node.current.switched_off().is_empty() || last.is_some() && claimant.echo > last.max(ended)
+        let ends = node.actions.iter().filter(|action| action.switch.ends_a_boot());
+        let ended = ends.map(|action| view.now.back(view.clock.since(action.until))).max();
+        !node.was_told_to_end() || last.is_some() && claimant.echo > last.max(ended)
     }
 
     /// What the grantors say, once no answering one has heard the holder for `silence`. A coordinator must also have

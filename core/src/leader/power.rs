@@ -21,8 +21,8 @@ const WITHOUT_API: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug)]
 pub(super) struct Attempts {
     pub node: Name,
-    /// The last time at which an "off" may have been about to land.
-    pub off_possible_at: Option<Instant>,
+    /// The last time at which a command that ends a boot may have been about to land.
+    pub end_possible_at: Option<Instant>,
     /// The level that a command last read back as off, and when.
     pub switched_off: Option<(LevelId, Instant)>,
     running: bool,
@@ -53,7 +53,7 @@ impl Attempts {
 impl Leader {
     pub(super) fn drive_power(&mut self, view: View, name: &Name, node: &Node) {
         let current = &node.current;
-        if node.settings.fence.is_empty() && current.switched_off().is_empty() {
+        if node.settings.fence.is_empty() && !node.was_told_to_end() {
             return;
         }
         let plan = self.plan(view, name, node);
@@ -61,7 +61,7 @@ impl Leader {
         let resumed_at_cost = !current.switched_off().is_empty() && self.quorum_needs(view, name, node);
         let attempts = self.attempts.entry(current.epoch).or_insert_with(|| Attempts {
             node: name.clone(),
-            off_possible_at: Some(view.now),
+            end_possible_at: Some(view.now),
             switched_off: None,
             running: false,
             returned: None,
@@ -72,8 +72,9 @@ impl Leader {
             restarts: Restarts::default(),
             awaits_restart: false,
         });
-        if off_may_land || attempts.running && attempts.switch == Switch::Off {
-            attempts.off_possible_at = Some(view.now);
+        let end_may_land = node.actions.iter().any(|action| action.switch.ends_a_boot() && view.clock < action.until);
+        if end_may_land || attempts.running && attempts.switch.ends_a_boot() {
+            attempts.end_possible_at = Some(view.now);
         }
         let Some((switch, levels)) = plan.filter(|(_, levels)| !levels.is_empty() && !attempts.running) else { return };
         if attempts.switch != switch {
@@ -99,7 +100,7 @@ impl Leader {
         let awaits_boot = resumed_at_cost
             && switch == Switch::Off
             && attempts.failures == 0
-            && attempts.off_possible_at.is_some_and(lately);
+            && attempts.end_possible_at.is_some_and(lately);
         if view.now < attempts.due || yields || awaits_boot || switch != Switch::Off && off_may_land {
             return;
         }
@@ -205,11 +206,13 @@ impl Leader {
         if result.is_err() {
             attempts.failed(now);
         }
+        if attempts.switch.ends_a_boot() {
+            attempts.end_possible_at = Some(now);
+        }
         if attempts.switch == Switch::Off {
             if let Err(failure) = &result {
                 attempts.restarts.off_failed(&level, failure, now);
             }
-            attempts.off_possible_at = Some(now);
             attempts.switched_off = result.is_ok().then_some((level, now));
         }
         attempts.running = false;

@@ -114,6 +114,12 @@ impl Node {
         self.current.is_forgotten() || self.description.gone && self.has_ended()
     }
 
+    /// Whether a command that ends a boot went to this incarnation's machine, and may have met a later boot.
+    pub fn was_told_to_end(&self) -> bool {
+        let replacing = self.actions.iter().any(|action| action.switch == Switch::Replace);
+        replacing || self.current.is_replaced() || !self.current.switched_off().is_empty()
+    }
+
     pub fn has_ended(&self) -> bool {
         // A machine may have left after the snapshot, and be another's by now.
         let left_unseen = self.current.is_live() && self.current.restored && self.description.gone;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use picket_core::{
     leader::{NodeCondition, Sighting},
-    message::{Admission, Heartbeat, Report},
+    message::{Admission, Heartbeat, Report, Stamp},
     names::{ClusterId, Epoch, Nonce},
     power::Switch,
     rules::{Change, Command},
@@ -159,6 +159,33 @@ fn an_instance_known_only_by_its_provider_id_is_stopped_and_then_replaced() {
     let story = ["condemned requested", "powering-off", "fenced power", "released", "replaced"];
     assert_eq!(office.log.timeline("a"), story);
     assert!(office.log.node("a").settings.fence[0].to_string().contains("i-0123456789abcdef0"));
+}
+
+#[test]
+fn a_boot_that_the_replacement_may_have_ended_is_not_admitted() {
+    let mut log = Log::with("defaults: {afterFence: replace, fence: [{aws: {}}]}", &["a"]);
+    let provider_id = Some("aws:///eu-west-1a/i-0123456789abcdef0".into());
+    log.describe("a", Description { provider_id, ..Description::default() });
+    log.force("a").unwrap();
+    let mut office = Office { obedient: true, ..Office::new(log) };
+    let mut before_the_command = office.now;
+    for _ in 0..30 {
+        if !office.switched.contains(&Switch::Replace) {
+            before_the_command = office.now;
+        }
+        office.lead(100, &[]);
+    }
+    assert!(office.log.current("a").is_replaced());
+
+    let claim = Some(office.log.claim("a", "a", "boot-2"));
+    for (ran_at, admitted) in [(before_the_command, false), (office.now + Duration::from_millis(1000), true)] {
+        let report = Some(Report { heartbeat: Duration::from_secs(1), ..Report::default() });
+        let echo = Some(Stamp { run: Nonce(1), at: ran_at });
+        let heartbeat = Heartbeat { sent: office.now, admission: None, claim: claim.clone(), echo, report };
+        office.me.heartbeat(&name("a"), heartbeat, office.now);
+        office.lead(1000, &[]);
+        assert_eq!(office.log.current("a").boot_id == "boot-2", admitted);
+    }
 }
 
 #[test]
