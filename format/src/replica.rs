@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use picket_core::{
     rules::{self, Command, Outcome, Proposal, Refusal},
     state::{Entry, State},
+    time::WallTime,
     version::Format,
 };
 
@@ -132,6 +133,14 @@ impl<Waiter> Batch<Waiter> {
 }
 
 impl LogEntry {
+    /// For one command, on a copy of the state, which keeps its clock.
+    pub fn decide(state: &State, term: u64, time: WallTime, command: Command) -> Result<Self, Refusal> {
+        let proposal = Proposal { term, clock: state.clock, time, command };
+        let mut batch = Batch::decide(&mut state.clone(), term, &mut [(proposal, ())].into());
+        batch.decided.pop().map(|((), outcome)| outcome).transpose()?;
+        batch.entry.ok_or(Refusal::OtherState)
+    }
+
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, FormatError> {
         Ok(Self(match framing::format_of(bytes)? {
             one::FORMAT => Written::One(framing::decode(one::FORMAT, bytes)?),

@@ -9,11 +9,11 @@ use picket_core::{
     names::{Name, Nonce},
     observer::Observer,
     pair::{Abdication, Effect, Errand, Intent, Job, Pairing, Reply, Scene, Word},
-    rules::{Proposal, Refusal, Warrant},
+    rules::{Refusal, Warrant},
     state::State,
 };
 use picket_fence_drivers::Purpose;
-use picket_format::{Batch, documents::Document};
+use picket_format::{LogEntry, documents::Document};
 use picket_proto::{
     clock,
     tls::{self, Role},
@@ -145,13 +145,8 @@ impl Engine {
     /// The outer error is one of Raft's, and the outcome is then unknown.
     pub async fn go_alone(&self, warrant: Warrant) -> anyhow::Result<Result<(), Refusal>> {
         let decided = self.on_whole_log(|pairing, scene, tail| {
-            let (mut state, term) = (scene.whole.clone(), tail.next_term);
-            let (command, time) = (pairing.go_alone(scene, warrant)?, clock::wall_now());
-            let proposal = Proposal { term, clock: state.clock, time, command };
-            let mut batch = Batch::decide(&mut state, term, &mut [(proposal, ())].into());
-            let entry = batch.entry.take();
-            batch.conclude::<()>(Ok(Ok(0))).try_for_each(|((), outcome)| outcome.unwrap_or(Ok(0)).map(drop))?;
-            Ok((tail.clone(), entry.ok_or(Refusal::OtherState)?))
+            let command = pairing.go_alone(scene, warrant)?;
+            Ok((tail.clone(), LogEntry::decide(scene.whole, tail.next_term, clock::wall_now(), command)?))
         });
         match decided.context("this coordinator cannot use its log")? {
             Ok((tail, entry)) => self.raft().go_alone(tail, entry.to_bytes()).await.map(Ok),

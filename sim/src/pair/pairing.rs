@@ -3,9 +3,9 @@
 use picket_core::{
     pair::{Effect, Pairing, Reply, Scene, Word},
     power::Switch,
-    rules::{Proposal, Refusal, Warrant},
+    rules::{Refusal, Warrant},
 };
-use picket_format::Batch;
+use picket_format::LogEntry;
 
 use super::{World, coordinator::Process, disk::Voters, host::Host, leading::Waiter};
 use crate::{Promise, schedule::trace};
@@ -115,14 +115,8 @@ impl World {
             Warrant::Operator(_) => "operator",
             Warrant::Away(_) => "away",
         };
-        let decided = self.in_scene(b, |pairing, scene| {
-            let mut state = scene.whole.clone();
-            let proposal = Proposal { term, clock: state.clock, time, command: pairing.go_alone(scene, warrant)? };
-            let mut batch = Batch::decide(&mut state, term, &mut [(proposal, ())].into());
-            let entry = batch.entry.take();
-            batch.conclude::<()>(Ok(Ok(0))).try_for_each(|((), outcome)| outcome.unwrap_or(Ok(0)).map(drop))?;
-            entry.ok_or(Refusal::OtherState)
-        });
+        let decided = self
+            .in_scene(b, |pairing, scene| LogEntry::decide(scene.whole, term, time, pairing.go_alone(scene, warrant)?));
         trace!(self, "c{b} would go on alone, by {why}: {:?}", decided.as_ref().map(drop));
         let entry = decided.inspect_err(|refusal| self.tally.add("refused", refusal.rule()))?;
         self.tally.add("went alone by", why);
