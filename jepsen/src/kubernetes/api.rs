@@ -126,8 +126,13 @@ impl Api {
         let Some(server) = self.candidates().next() else { bail!("no API server is up") };
         let (client, runtime) = (self.client(server)?, &self.0.runtime);
         let (request, end) = (http::Request::get(path).body(Vec::new())?, tokio::time::Instant::now() + secs(5));
-        let stream =
-            runtime.block_on(async { tokio::time::timeout_at(end, client.request_stream(request)).await })??;
+        let opened = runtime.block_on(async { tokio::time::timeout_at(end, client.request_stream(request)).await });
+        let Ok(Ok(stream)) = opened else {
+            // A server may run and never answer, as it does while its etcd has no quorum.
+            let next = (server + 1) % self.0.servers.len();
+            self.0.favourite.store(next, Ordering::Relaxed);
+            bail!("the API server opened no watch");
+        };
         let mut lines = pin!(stream.lines());
         while let Some(line) = runtime.block_on(async { tokio::time::timeout_at(end, lines.next()).await })? {
             let change: Value = serde_json::from_str(&line?)?;
