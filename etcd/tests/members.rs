@@ -231,7 +231,8 @@ async fn takeovers(program: PathBuf) {
     }
 
     // A member that is still running is removed, and comes back while its kubelet runs.
-    one.ask(Errand::GoAlone).await.unwrap();
+    // It may take its stream back from the stand-in. That attempt fails, and a coordinator makes another.
+    one.insist(Errand::GoAlone).await;
     until("a write", async || put(&one.client, "k-alone").await.ok_or_else(String::new)).await;
     acknowledged.push("k-alone".into());
     one.bring_back(&mut other, 5).await;
