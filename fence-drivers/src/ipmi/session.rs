@@ -1,6 +1,10 @@
 //! One RMCP+ session over UDP: opening it, retransmitting, and closing it.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
 
 use tokio::{
     net::UdpSocket,
@@ -56,6 +60,12 @@ fn random<const N: usize>() -> Result<[u8; N], Fault> {
     Ok(bytes)
 }
 
+/// A refusal names nothing but its tag. So tags are counted, and never zero, lest a late one pass for a fresh one.
+fn next_tag() -> u8 {
+    static STEPS: AtomicUsize = AtomicUsize::new(0);
+    (STEPS.fetch_add(1, Ordering::Relaxed) % 255) as u8 + 1
+}
+
 impl Link<'_> {
     /// Sends once, and waits for a packet that `accept` takes. Every other packet is dropped.
     async fn exchange<T>(
@@ -95,7 +105,7 @@ impl Link<'_> {
     /// One step of the handshake. The answer's status, and its message.
     async fn step(&self, kind: u8, second: u8, message: &[u8], console: [u8; 4], tries: usize) -> StepResult {
         for patience in HANDSHAKE_PATIENCE.iter().take(tries) {
-            let [tag] = random()?;
+            let tag = next_tag();
             let request = packet::plain(kind, &[&[tag, second, 0, 0], message].concat());
             let accept = |packet: &[u8]| match packet::open_plain(packet, kind + 1)? {
                 [echo, 0, _, _, message @ ..] if *echo == tag && message.starts_with(&console) => {
