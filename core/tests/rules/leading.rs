@@ -147,13 +147,17 @@ fn a_stopped_agent_gets_its_node_fenced_only_if_kubernetes_misses_it_too() {
     assert_eq!(after_stop_grace(&["a", "b", "c"], true, 20).current("a").held(), Some(Guard::MaxUnhealthy));
 }
 
-#[test]
-fn an_instance_known_only_by_its_provider_id_is_stopped_and_then_replaced() {
+fn with_an_instance_to_replace() -> Office {
     let mut log = Log::with("defaults: {afterFence: replace, fence: [{aws: {}}]}", &["a"]);
     let provider_id = Some("aws:///eu-west-1a/i-0123456789abcdef0".into());
     log.describe("a", Description { provider_id, ..Description::default() });
     log.force("a").unwrap();
-    let mut office = Office { obedient: true, ..Office::new(log) };
+    Office { obedient: true, ..Office::new(log) }
+}
+
+#[test]
+fn an_instance_known_only_by_its_provider_id_is_stopped_and_then_replaced() {
+    let mut office = with_an_instance_to_replace();
     office.lead(3000, &[]);
     assert_eq!(office.switched, [Switch::Off, Switch::Replace]);
     let story = ["condemned requested", "powering-off", "fenced power", "released", "replaced"];
@@ -163,11 +167,7 @@ fn an_instance_known_only_by_its_provider_id_is_stopped_and_then_replaced() {
 
 #[test]
 fn a_boot_that_the_replacement_may_have_ended_is_not_admitted() {
-    let mut log = Log::with("defaults: {afterFence: replace, fence: [{aws: {}}]}", &["a"]);
-    let provider_id = Some("aws:///eu-west-1a/i-0123456789abcdef0".into());
-    log.describe("a", Description { provider_id, ..Description::default() });
-    log.force("a").unwrap();
-    let mut office = Office { obedient: true, ..Office::new(log) };
+    let mut office = with_an_instance_to_replace();
     let mut before_the_command = office.now;
     for _ in 0..30 {
         if !office.switched.contains(&Switch::Replace) {
