@@ -140,7 +140,10 @@ impl procedure::Api for Calls<'_> {
             Report::PassedOver => format!("Picket fenced the pod's node, and could not delete version {}", pod.version),
             _ => "Picket fenced the pod's node".into(),
         };
-        let condition = |kind: &str, status: &str| json!({"type": kind, "status": status, "reason": "NodeFenced", "message": message, "lastTransitionTime": now()});
+        let condition = |kind: &str, status: &str| {
+            let reason = "NodeFenced";
+            json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": now()})
+        };
         let status = match report {
             Report::NotReady | Report::PassedOver => json!({"conditions": [condition("Ready", "False")]}),
             // DisruptionTarget lets a Job's failure policy see that the pod was not at fault.

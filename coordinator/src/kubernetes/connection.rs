@@ -9,7 +9,7 @@ use std::{
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use http::{Request, Response, StatusCode, header::RETRY_AFTER};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
-use kube::{Client, Config, client::Body};
+use kube::{Client, Config, client::Body, core::Status};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, sleep_until, timeout},
@@ -18,6 +18,7 @@ use tower::BoxError;
 
 use super::{
     access::Access,
+    names_admission,
     server::{Server, cause},
 };
 
@@ -114,9 +115,15 @@ impl Shared {
         let limit = if request.method().is_safe() { CALL } else { WRITE };
         let call = async {
             let (head, body) = server.send(request).await?.into_parts();
-            let whole = !(is_watch && head.status.is_success());
-            let body = if whole { Body::from(body.collect_bytes().await?) } else { body };
-            Ok::<_, kube::Error>((Response::from_parts(head, body), whole))
+            if is_watch && head.status.is_success() {
+                return Ok((Response::from_parts(head, body), false));
+            }
+            let body = body.collect_bytes().await?;
+            // A server that is starting has not read the roles yet, and refuses everyone.
+            if is_for_want_of_a_right(head.status, &body) && !server.is_ready().await {
+                return Err(kube::Error::Service("it is not ready, and refused the call".into()));
+            }
+            Ok((Response::from_parts(head, Body::from(body)), true))
         };
         let answer = tokio::select! {
             answer = call => answer.map_err(|error| cause(&error)),
@@ -183,6 +190,11 @@ impl Shared {
     }
 }
 
+fn is_for_want_of_a_right(code: StatusCode, body: &[u8]) -> bool {
+    code == StatusCode::FORBIDDEN
+        && serde_json::from_slice::<Status>(body).is_ok_and(|status| !names_admission(&status.message))
+}
+
 fn servers(configs: Vec<Config>) -> anyhow::Result<Vec<Server>> {
     configs.into_iter().map(Server::new).collect()
 }
@@ -195,19 +207,25 @@ mod tests {
     use tokio::net::TcpListener;
 
     use super::*;
-    use crate::kubernetes::{Args, code};
+    use crate::kubernetes::{Args, code, explain};
 
     /// A stand-in, since a real API server cannot be made to throttle one chosen call. It answers its first call with
     /// `first`, and counts them.
     async fn serve(first: StatusCode) -> (String, Arc<AtomicUsize>) {
-        let (listener, calls) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicUsize::new(0)));
-        let (address, counter) = (format!("http://{}", listener.local_addr().unwrap()), calls.clone());
+        let calls = Arc::new(AtomicUsize::new(0));
+        let counter = calls.clone();
         let answer = async move || {
             let status = if counter.fetch_add(1, Ordering::SeqCst) == 0 { first } else { StatusCode::OK };
             (status, [(RETRY_AFTER, "2")], format!(r#"{{"kind": "Status", "code": {}}}"#, status.as_u16()))
         };
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
-        (address, calls)
+        (listen(axum::Router::new().fallback(answer)).await, calls)
+    }
+
+    async fn listen(server: axum::Router) -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, server).into_future());
+        address
     }
 
     fn write_kubeconfig(path: &std::path::Path, server: &str) {
@@ -235,6 +253,23 @@ mod tests {
         assert_eq!(calls.load(Ordering::SeqCst), 1);
         write(&connection).await.unwrap();
         assert!(start.elapsed() >= Duration::from_secs(2));
+    }
+
+    #[tokio::test]
+    async fn a_refusal_blames_the_rights_only_if_the_server_is_ready() {
+        const BY_RBAC: &str = r#"pods "web" is forbidden: User "picket" cannot delete resource "pods""#;
+        const BY_WEBHOOK: &str = r#"admission webhook "guard" denied the request"#;
+        for (readiness, message, wanted) in [
+            (StatusCode::OK, BY_RBAC, "has the rights"),
+            (StatusCode::INTERNAL_SERVER_ERROR, BY_RBAC, "it is not ready"),
+            (StatusCode::INTERNAL_SERVER_ERROR, BY_WEBHOOK, BY_WEBHOOK),
+        ] {
+            let refusal = serde_json::json!({"kind": "Status", "code": 403, "message": message}).to_string();
+            let server = axum::Router::new().route("/readyz", axum::routing::get(readiness));
+            let address = listen(server.fallback(async move || (StatusCode::FORBIDDEN, refusal))).await;
+            let said = explain(write(&connect(&address, Vec::new()).0).await.unwrap_err());
+            assert!(said.contains(wanted), "{said}");
+        }
     }
 
     #[tokio::test]

@@ -183,8 +183,12 @@ fn code(error: &kube::Error) -> Option<u16> {
 
 /// Whether admission control stopped a write. A webhook chooses the code, so only the server's words tell.
 fn is_denied(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if names_admission(&status.message))
+}
+
+fn names_admission(message: &str) -> bool {
     const WORDS: [&str; 3] = ["admission webhook \"", "failed calling webhook \"", "ValidatingAdmissionPolicy '"];
-    matches!(error, kube::Error::Api(status) if WORDS.iter().any(|words| status.message.contains(words)))
+    WORDS.iter().any(|words| message.contains(words))
 }
 
 /// Whether a conditional write found its object gone or changed.
