@@ -14,6 +14,7 @@ pub mod raft;
 pub mod report;
 mod run;
 pub mod server;
+mod signals;
 pub mod store;
 
 pub use self::{

@@ -10,7 +10,6 @@ use picket_proto::{
 };
 use picket_spec::duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     certificates::{self, Certificates},
@@ -21,6 +20,7 @@ use crate::{
     members::Members,
     metrics::Metrics,
     server::Server,
+    signals::StopSignals,
     store::{self, DataDir},
 };
 
@@ -58,21 +58,22 @@ pub struct Args {
 
 /// Runs until SIGTERM or SIGINT.
 pub fn run(args: Args) -> Result<()> {
+    let signals = StopSignals::catch()?;
     // Each agent holds a connection for each of this coordinator's addresses.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
     let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    let end = runtime.block_on(serve(args));
+    let end = runtime.block_on(serve(args, &signals));
     // A stalled disk must not keep the process from ending.
     runtime.shutdown_timeout(Duration::from_secs(1));
     match end? {
-        End::Stop => Ok(()),
-        End::Restart => {
+        End::Restart if signals.allow_restart() => {
             let mut arguments = std::env::args_os();
             let mut again = std::process::Command::new("/proc/self/exe");
             Err(again.arg0(arguments.next().unwrap_or_default()).args(arguments).exec()).context("cannot start again")
         }
+        End::Stop | End::Restart => Ok(()),
     }
 }
 
@@ -81,8 +82,7 @@ enum End {
     Restart,
 }
 
-async fn serve(args: Args) -> Result<End> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+async fn serve(args: Args, signals: &StopSignals) -> Result<End> {
     let bundle = Bundle::load(&args.bundle)?;
     ensure!(
         bundle.role == Role::Coordinator,
@@ -118,18 +118,27 @@ async fn serve(args: Args) -> Result<End> {
     sd_notify::notify(false, &[sd_notify::NotifyState::Ready]).ok();
 
     let stop = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        signals.wait().await?;
         tracing::info!("stopping; if the quorum ends with this coordinator, every node is disarmed first");
         if !engine.hand_over_to_peer().await {
             engine.prepare_to_stop().await;
         }
+        anyhow::Ok(())
+    };
+    let restart = async {
+        let why = tokio::select! {
+            () = until_disk_is_back(&engine, &data) => "the data directory takes writes again",
+            () = until_moved(&members, &addresses), if args.listen.is_empty() => "this host's address has changed",
+        };
+        // A stop that has begun may be disarming the nodes.
+        if signals.came() {
+            std::future::pending::<()>().await;
+        }
+        tracing::info!("{why}; starting again");
     };
     let end = tokio::select! {
-        () = stop => End::Stop,
-        () = until_disk_is_back(&engine, &data) => End::Restart,
+        stopped = stop => stopped.map(|()| End::Stop)?,
+        () = restart => End::Restart,
         () = engine.run() => End::Stop,
         abdication = engine.run_pair() => {
             engine.raft().shutdown().await;
@@ -141,7 +150,6 @@ async fn serve(args: Args) -> Result<End> {
         () = device_checks.run(args.check_interval.max(Duration::from_secs(1))) => End::Stop,
         () = certificates.run() => End::Stop,
         () = members.run() => End::Stop,
-        () = until_moved(&members, &addresses), if args.listen.is_empty() => End::Restart,
         () = log_events(&engine, &metrics) => End::Stop,
         ended = server.ended() => return ended.map(|()| End::Stop),
     };
@@ -161,7 +169,7 @@ async fn until_disk_is_back(engine: &Engine, data: &DataDir) {
     loop {
         tokio::time::sleep(Duration::from_secs(3)).await;
         if data.write_file("probe", vec![0; 1 << 20]).await.is_ok() && data.write_file("probe", []).await.is_ok() {
-            return tracing::info!("the data directory takes writes again; starting again");
+            return;
         }
     }
 }
@@ -170,7 +178,6 @@ async fn until_disk_is_back(engine: &Engine, data: &DataDir) {
 async fn until_moved(members: &Members, bound: &[SocketAddr]) {
     let mut moves = members.moves();
     while moves.changed().await.is_ok() && !listen::is_lost(bound) {}
-    tracing::info!(addresses = ?*moves.borrow(), "this host's address has changed; starting again");
 }
 
 async fn log_events(engine: &Engine, metrics: &Metrics) {

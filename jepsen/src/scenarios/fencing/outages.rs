@@ -26,16 +26,26 @@ pub fn coordinators(lab: &Lab) -> Result<()> {
         spared.hold(PAST_LEASE)?;
         each(Unit::thaw)
     })?;
-    type FaultAndCure = [fn(&Disk) -> Result<()>; 2];
-    let (stall, fill): (FaultAndCure, FaultAndCure) = ([Disk::stall, Disk::resume], [Disk::fill, Disk::free]);
-    for (name, [spoil, mend]) in [("stalled", stall), ("full", fill)] {
-        harmless(&site, &format!("every disk is {name}"), |spared| {
-            disks(spoil)?;
-            let held = spoiled(&site, &spec).and_then(|()| spared.hold(PAST_LEASE));
-            disks(mend).and(held)?;
-            wait_for("a write to succeed again", || apply(&site, &spec).map(Some))
-        })?;
-    }
+    let spoil = |fault, spared: &Spared| {
+        disks(fault).and_then(|()| spoiled(&site, &spec)).and_then(|()| spared.hold(PAST_LEASE))
+    };
+    let wait_for_a_write = || wait_for("a write to succeed again", || apply(&site, &spec).map(Some));
+    harmless(&site, "every disk is stalled", |spared| {
+        let held = spoil(Disk::stall, spared);
+        disks(Disk::resume).and(held).and_then(|()| wait_for_a_write())
+    })?;
+    harmless(&site, "every disk is full, and one coordinator is stopped just as its disk comes back", |spared| {
+        spoil(Disk::fill, spared)?;
+        hosts[1..].iter().try_for_each(|host| host.disk()?.free())?;
+        wait_for_a_write()?;
+        // Its next try of the disk waits, and succeeds once the stop has begun.
+        let disk = hosts[0].disk()?;
+        disk.free().and_then(|()| disk.stall())?;
+        let told = spared.hold(secs(3)).and_then(|()| units[0].terminate());
+        disk.resume().and(told)?;
+        ensure!(units[0].wait()?.success(), "a clean stop failed");
+        units[0].start().and_then(|()| site.wait_for_coordinators())
+    })?;
     harmless(&site, "a rolling restart", |_| {
         units.iter().try_for_each(|unit| {
             ensure!(unit.stop()?.success(), "a clean stop failed");
