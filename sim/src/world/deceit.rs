@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use picket_core::{
-    message::{Claim, Facts, Heartbeat, Report},
+    message::{Claim, Facts, Heartbeat, Peer, Report},
     names::Nonce,
     power::Power,
 };
@@ -21,7 +21,8 @@ impl World {
             Deceit::LyingDevice => {
                 self.fault("a device reads off while its machine runs", SPAN);
                 self.machines[VICTIM].devices[0].lies = Some(Power::On);
-                if self.dice.percent(40) {
+                // Nothing can show up the lie about a machine that nobody hears.
+                if self.dice.percent(40) && self.knows_its_witnesses() {
                     self.cut_off_coordinators(VICTIM, SPAN / 2);
                 }
                 self.insist_on_fence();
@@ -50,6 +51,11 @@ impl World {
                 self.reset(VICTIM, End::Fault);
             }
         }
+    }
+
+    fn knows_its_witnesses(&mut self) -> bool {
+        let now = self.agent_time(VICTIM);
+        self.process(VICTIM).agent.peers(now).keys().any(|peer| matches!(peer, Peer::Witness(_)))
     }
 
     fn insist_on_fence(&mut self) {

@@ -31,7 +31,7 @@ pub struct Weather {
     pub restoring: bool,
     /// The plan's handicap is in force.
     pub handicapped: bool,
-    /// That coordinator is elected once more, as soon as there is a release to make.
+    /// That coordinator is elected once more, as soon as only releases are left to make.
     pub reelects: bool,
     /// The machines that a forecast was asked about, and that then died.
     pub doomed: Vec<usize>,

@@ -5,7 +5,6 @@ use std::time::Duration;
 use picket_core::{
     leader::{Forecast, Hindrance, Loss, Prospect},
     proof::lease::proof_wait,
-    reach::Ability,
     state::Phase,
 };
 
@@ -46,7 +45,9 @@ impl World {
         let (now, process) = (self.seat_time(c), self.member(c));
         // A leader that misses a node which the others hear is about to hand over.
         let forecaster = process.leader.as_ref().and_then(|leader| leader.forecaster(&process.core, now));
-        let hears_all = process.core.reach().lacks.iter().all(|lack| !matches!(lack, Ability::Hear(_)));
+        let (state, observer) = (&process.core.state, process.core.observer());
+        let hears = |epoch| observer.heard(epoch).is_some_and(|heard| !heard.is_suspect(&state.spec.timing, now));
+        let hears_all = state.nodes.values().all(|node| hears(node.current.epoch));
         let Some(forecast) = forecaster.filter(|_| hears_all).map(|forecaster| forecaster.forecast(&loss)) else {
             if self.now > self.weather.clear_at + 4 * WATCHED {
                 return self.violate(Promise::ItFinishes, format!("c{c} keeps leading, and does not hear every node"));
@@ -65,6 +66,14 @@ impl World {
         }
         let died = self.now;
         self.after(WATCHED, move |w| w.judge_forecast(&forecast, died));
+    }
+
+    /// An election starts every wait afresh, and no forecast counts on one. So this one follows the last proof.
+    pub fn reelect_for_the_release(&mut self) {
+        let is_proved = |&m: &usize| self.node(m).is_some_and(|node| node.current.is_proved());
+        if self.weather.doomed.iter().all(is_proved) && std::mem::take(&mut self.weather.reelects) {
+            self.after(Duration::ZERO, |w| w.elect_seat(0));
+        }
     }
 
     fn judge_forecast(&mut self, forecast: &Forecast, died: Duration) {

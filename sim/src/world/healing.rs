@@ -5,7 +5,7 @@ use std::time::Duration;
 use picket_core::{
     power::Power,
     state::{Guard, LatePods, Life, Node, Phase, ReleaseStage},
-    terms::{GrantorId, majority},
+    terms::{GrantorId, Mode, majority},
     version::Format,
 };
 use picket_spec::AfterFence;
@@ -166,7 +166,9 @@ impl World {
     /// What only a person can do: start a machine that Picket did not switch off, and reboot one that it cannot.
     fn repair(&mut self, m: usize) {
         self.mend_deceit(m);
-        let resets_itself = self.machines[m].boot.as_ref().is_some_and(|boot| boot.watchdog.fires_at.is_some());
+        let is_parked = self.agent_of(m).is_some_and(|process| process.orders.mode == Mode::Off);
+        let resets_itself =
+            !is_parked && self.machines[m].boot.as_ref().is_some_and(|boot| boot.watchdog.fires_at.is_some());
         // Its condemnation may have been lost in a restore.
         if self.agent_of(m).is_some_and(|process| process.orders.revoked)
             && !resets_itself

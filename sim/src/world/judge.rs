@@ -124,9 +124,7 @@ impl World {
         trace!(self, "{name} {}: {detail}", kind.name());
         match kind {
             Kind::Fenced => {
-                if std::mem::take(&mut self.weather.reelects) {
-                    self.after(Duration::ZERO, |w| w.elect_seat(0));
-                }
+                self.reelect_for_the_release();
                 let fenced = self.log.truth.nodes[name].incarnations().rfind(|known| Some(known.epoch) == *epoch);
                 let boot = boot_of(fenced.expect("a fenced incarnation is kept"));
                 match self.judge.ended[boot] {
