@@ -195,12 +195,9 @@ impl World {
             if !resets_itself || !current.is_armed() {
                 self.reset(m, End::Operator);
             }
-        } else if current.machine_id != self.machines[m].id() && current.may_need_proof() && self.is_named(m) {
-            // It was made anew before it was seen on, and its successor may run its pods.
-            self.unplug_and_confirm(m);
         } else if current.machine_id != self.machines[m].id() && current.may_need_proof() {
-            // The instance was replaced, and a restore lost the record of that.
-            self.confirm(m);
+            // Picket has no record that it was made anew, and its successor may run its pods.
+            self.unplug_and_confirm(m);
         }
     }
 
