@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use picket_spec::Level;
+
 use super::{Effect, Leader, Nodes, Pending, View, queries::Presence};
 use crate::{
     message::Member,
@@ -40,7 +42,7 @@ enum Advantage {
 /// What waits for a leader that can do it.
 struct Work {
     in_kubernetes: bool,
-    for_devices: BTreeSet<Epoch>,
+    for_devices: BTreeSet<Ability>,
     /// This leader counts no silence, so whichever node it does not hear may be what keeps it from a fence.
     mass_silence: bool,
 }
@@ -56,9 +58,11 @@ impl Work {
             let to_switch_on =
                 current.power_on.is_some() || !current.switched_off().is_empty() && !current.is_left_off();
             let unseen = current.is_running() && current.seen_on.is_empty();
-            if current.awaits_proof() || awaits_evidence || to_switch_on || unseen {
-                work.for_devices.insert(current.epoch);
-            }
+            let is_needed = |level: &Level| {
+                current.awaits_proof() || to_switch_on || unseen || awaits_evidence && node.trusts(&level.id())
+            };
+            let needed = (0..).zip(&node.settings.fence).filter(|(_, level)| is_needed(level));
+            work.for_devices.extend(needed.map(|(place, _)| Ability::Use(current.epoch, place)));
         }
         work
     }
@@ -68,7 +72,7 @@ impl Work {
         match advantage {
             Advantage::Ability(Ability::Kubernetes) => self.in_kubernetes,
             Advantage::Ability(Ability::Hear(epoch)) => self.mass_silence || holder.calls.contains(epoch),
-            Advantage::Ability(Ability::Use(epoch, _)) => self.for_devices.contains(epoch),
+            Advantage::Ability(device @ Ability::Use(..)) => self.for_devices.contains(device),
             Advantage::Claim(_) => true,
         }
     }

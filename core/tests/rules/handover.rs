@@ -77,6 +77,22 @@ fn where_each_lacks_something_it_hands_over_only_for_work_that_waits() {
 }
 
 #[test]
+fn it_does_not_stay_for_a_device_that_can_give_no_evidence() {
+    for is_trusted in [false, true] {
+        let mut log = Log::with(WITH_BMC, ALL);
+        if is_trusted {
+            log.see_on("a", true);
+        }
+        log.confirm("a");
+        let [a, b] = ["a", "b"].map(|node| log.current(node).epoch);
+        let (lacks, calls) = ([Ability::Use(a, 0)].into(), [b].into());
+        let office = Office { api_is_up: false, ..Office::with_kubernetes(log) };
+        let mut office = beside(office, Reach { has_kubeconfig: true, lacks, calls, ..Reach::default() });
+        assert_eq!(successor(&mut office, &["c"]).is_none(), is_trusted);
+    }
+}
+
+#[test]
 fn a_cluster_that_has_had_a_kubernetes_keeps_its_releases_for_a_leader_with_a_kubeconfig() {
     let mut first = beside(Office::new(Log::with("", ALL)), Reach { has_kubeconfig: true, ..Reach::default() });
     first.lead(2000, ALL);
