@@ -53,8 +53,9 @@ pub struct Release {
 pub enum Step {
     /// Set the pods not Ready, add Picket's taint, and delete each pod gracefully.
     Mark { epoch: Epoch, round: u32, mode: ReleaseMode },
-    /// Add the out-of-service taint, and force-delete the pods; then delete the Node, if it was saved.
-    Remove { epoch: Epoch, round: u32, release: Release },
+    /// Add the out-of-service taint, and force-delete the pods; then delete the Node, if it was saved. One that
+    /// `keeps_node` deletes none: a later boot has been admitted, whose kubelet may start pods before it writes the Node.
+    Remove { epoch: Epoch, round: u32, release: Release, keeps_node: bool },
     /// Look for pods that were bound after the mark. Take the out-of-service taint off again if there are any, or
     /// once it has `stood` for long enough.
     Sweep { epoch: Epoch, round: u32, known_boots: Vec<String>, forgotten: bool, stood: bool },
@@ -98,7 +99,10 @@ impl Step {
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
-        std::mem::discriminant(self) == std::mem::discriminant(other) && self.place() == other.place()
+        let keeps_node = |step: &Self| matches!(step, Self::Remove { keeps_node: true, .. });
+        std::mem::discriminant(self) == std::mem::discriminant(other)
+            && self.place() == other.place()
+            && keeps_node(self) == keeps_node(other)
     }
 
     fn place(&self) -> (Epoch, u32) {

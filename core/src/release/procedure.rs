@@ -38,7 +38,7 @@ pub async fn run(api: &impl Api, node: &Name, step: &Step) -> Result<Progress, S
     let run = Run { api, name: node };
     match step {
         Step::Mark { epoch, round, mode } => run.mark(*epoch, *round, *mode).await,
-        Step::Remove { epoch, release, .. } => run.remove(*epoch, release).await,
+        Step::Remove { epoch, release, keeps_node, .. } => run.remove(*epoch, release, *keeps_node).await,
         Step::Sweep { epoch, known_boots, forgotten, stood, .. } => {
             run.sweep(*epoch, known_boots, *forgotten, *stood).await
         }
@@ -123,7 +123,7 @@ impl<A: Api> Run<'_, A> {
         Ok(())
     }
 
-    async fn remove(&self, epoch: Epoch, release: &Release) -> Result<Progress, String> {
+    async fn remove(&self, epoch: Epoch, release: &Release, keeps_node: bool) -> Result<Progress, String> {
         let listed = listed(std::slice::from_ref(release));
         let mut pods = self.pods().await?;
         let is_late = |pod: &PodView| pod.needs_evidence() && !listed.contains(&pod.id);
@@ -159,10 +159,12 @@ impl<A: Api> Run<'_, A> {
         if found_late_pods && !pods.iter().any(|pod| is_late(pod) && pod.terminating) {
             self.set_out_of_service(epoch, release, true).await?;
         }
-        match &release.saved {
-            Some(saved) => self.delete_node(saved, &pods, &listed).await,
-            None => Ok(Progress::Done),
+        let Some(saved) = &release.saved else { return Ok(Progress::Done) };
+        // Kubernetes removes all the pods of a Node that is gone, so each needs its evidence first.
+        if keeps_node || pods.iter().any(|pod| pod.could_move() && !listed.contains(&pod.id)) {
+            return self.keep_node(saved, &listed).await;
         }
+        self.delete_node(saved, &pods, &listed).await
     }
 
     async fn set_out_of_service(&self, epoch: Epoch, release: &Release, out: bool) -> Result<(), String> {
@@ -176,19 +178,28 @@ impl<A: Api> Run<'_, A> {
         self.edit_node(edit).await.map(drop)
     }
 
+    /// An earlier deletion may still be on its way, and must not land once a new boot runs pods. A new version voids it.
+    async fn keep_node(&self, saved: &SavedNode, listed: &BTreeSet<&Pod>) -> Result<Progress, String> {
+        let keep = |node: &mut NodeView| {
+            if node.is_as_saved(saved) {
+                node.keep();
+            }
+        };
+        match self.edit_node(keep).await? {
+            Some(_) => Ok(Progress::Done),
+            None => self.await_collection(listed).await,
+        }
+    }
+
     async fn delete_node(
         &self,
         saved: &SavedNode,
         pods: &[PodView],
         listed: &BTreeSet<&Pod>,
     ) -> Result<Progress, String> {
-        // A kubelet registers only as it starts, so a Node that a later boot has taken over must stay.
-        let is_fenced = |node: &NodeView| node.uid == saved.uid && node.boot_id == saved.boot_id;
-        // Kubernetes removes all the pods of a Node that is gone, so each needs its evidence first.
-        let all_listed = pods.iter().all(|pod| listed.contains(&pod.id) || !pod.could_move());
         let node = match self.node().await? {
             None => return self.await_collection(listed).await,
-            Some(node) if is_fenced(&node) && all_listed => node,
+            Some(node) if node.is_as_saved(saved) => node,
             Some(_) => return Ok(Progress::Done),
         };
         // The taint goes with the Node, and without it nothing frees a volume that is in use.

@@ -20,8 +20,10 @@ impl Node {
         if self.open_fences().any(|(_, fence)| fence.is_halted()) {
             return Some(Step::Withdraw { epoch });
         }
-        if let Some(removal) = self.open_fences().find_map(|(epoch, fence)| removal(epoch, &fence.release)) {
-            return Some(removal);
+        let mut removals = self.open_fences().filter_map(|(fenced, fence)| Some((fenced, removal(&fence.release)?)));
+        if let Some((fenced, (round, release))) = removals.next() {
+            let keeps_node = release.saved.is_some() && fenced != epoch;
+            return Some(Step::Remove { epoch: fenced, round, release, keeps_node });
         }
         match self.current.release_stage() {
             Some(ReleaseStage::Pending) => Some(Step::Mark { epoch, round: 0, mode: self.settings.release }),
@@ -94,14 +96,15 @@ impl Node {
     }
 }
 
-fn removal(epoch: Epoch, stage: &ReleaseStage) -> Option<Step> {
+/// The round that is being removed, and its release.
+fn removal(stage: &ReleaseStage) -> Option<(u32, Release)> {
     match stage {
-        ReleaseStage::Removing(release) => Some(Step::Remove { epoch, round: 0, release: release.clone() }),
+        ReleaseStage::Removing(release) => Some((0, release.clone())),
         ReleaseStage::Released { release: first, round, late_pods: LatePods::Removing(late), .. } => {
             // A Node that has registered since is not the one to delete, and is released by its taint.
             let is_same_node = |saved: &SavedNode| late.saved.as_ref().is_none_or(|seen| seen.uid == saved.uid);
             let saved = first.saved.clone().filter(is_same_node);
-            Some(Step::Remove { epoch, round: *round, release: Release { saved, ..late.clone() } })
+            Some((*round, Release { saved, ..late.clone() }))
         }
         _ => None,
     }

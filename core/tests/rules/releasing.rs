@@ -6,7 +6,7 @@ use picket_core::{
     message::{Claim, Facts, Peer},
     power::{Power, Switch},
     release::{
-        Step,
+        SavedNode, Step,
         evidence::{Findings, NoEvidence},
     },
     rules::{Change, Refusal},
@@ -139,4 +139,19 @@ fn the_taint_comes_off_although_the_next_boot_is_condemned_before_the_lift() {
     log.reboot("a");
     log.force("a").unwrap();
     assert!(matches!(log.node("a").release_step(), Some(Step::Withdraw { .. })));
+}
+
+#[test]
+fn the_deletion_of_a_node_is_called_off_once_a_later_boot_is_admitted() {
+    let mut log = Log::with("defaults: {release: deleteNode}", &["a"]);
+    log.confirm("a");
+    let (labels, annotations) = Default::default();
+    let saved = Some(SavedNode { uid: "u".into(), boot_id: Some("boot-1".into()), labels, annotations });
+    log.change("a", Change::BeginRelease { findings: Findings::default(), pods: Vec::new(), saved }).unwrap();
+    let deletion = log.node("a").release_step().unwrap();
+    assert!(matches!(deletion, Step::Remove { keeps_node: false, .. }));
+
+    log.reboot("a");
+    assert!(!log.state.calls_for(&name("a"), &deletion));
+    assert!(matches!(log.node("a").release_step(), Some(Step::Remove { keeps_node: true, .. })));
 }

@@ -11,7 +11,7 @@ pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 const SHUTDOWN: &str = "nodeshutdown";
 /// An annotation with the effect of the out-of-service taint that Picket added. Any other is someone else's.
 const OWNED: &str = "picket.dev/out-of-service";
-/// An annotation that differs for each later round, so that its mark shuts out an earlier round's late write.
+/// An annotation that differs for each later round, and whenever a Node is kept after all, to shut out a late write.
 const ROUND: &str = "picket.dev/round";
 /// An annotation that differs for each boot, so that a lift changes the Node even when it finds no taint.
 const LIFTED: &str = "picket.dev/lifted";
@@ -49,6 +49,10 @@ impl NodeView {
         }
     }
 
+    pub(super) fn keep(&mut self) {
+        self.annotations.insert(ROUND.into(), format!("kept at version {}", self.version));
+    }
+
     /// By Picket's own taint.
     pub(super) fn is_out_of_service(&self) -> bool {
         self.annotations.contains_key(OWNED)
@@ -76,6 +80,11 @@ impl NodeView {
         let mut annotations = self.annotations.clone();
         annotations.retain(|key, _| ![OWNED, ROUND, LIFTED].contains(&key.as_str()));
         SavedNode { uid: self.uid.clone(), boot_id: self.boot_id.clone(), labels: self.labels.clone(), annotations }
+    }
+
+    /// A kubelet registers only as it starts, so a Node that a later boot has taken over must stay.
+    pub(super) fn is_as_saved(&self, saved: &SavedNode) -> bool {
+        self.uid == saved.uid && self.boot_id == saved.boot_id
     }
 
     /// What the new Node says of itself is newer, and stays.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::release::leases::Held;
+use crate::release::leases::Lease;
 
 fn lease(holder: &str) -> Lease {
     Lease { name: holder.into(), holder: holder.into(), duration: Some(Duration::from_secs(15)), ..Lease::default() }
