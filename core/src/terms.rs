@@ -54,6 +54,11 @@ impl Terms {
         self.mode == Mode::Lease
     }
 
+    /// How long a machine that gets no promise runs on, if its watchdog fires after one timeout.
+    pub fn lapse(&self) -> Duration {
+        self.lease + self.watchdog
+    }
+
     /// The coordinators, and the witnesses if there is a panel.
     pub fn sets(&self) -> impl Iterator<Item = Vec<GrantorId>> {
         let coordinators: Vec<_> = self.coordinators.iter().copied().map(GrantorId::Coordinator).collect();

@@ -216,15 +216,17 @@ impl Forecaster<'_> {
             GrantorId::Coordinator(id) => scene.survivors.iter().any(|member| member.id == *id),
             GrantorId::Witness(name) => !scene.loss.nodes.contains(name) && self.leader.may_revoke(self.view, grantor),
         };
+        // Within its grace it is condemned only if a majority of its witnesses says that it is silent.
+        let is_borne_out = lease::stopped_by(current.in_force(), |grantor| lives(grantor).then_some(death)).is_some();
+        let silent = if is_borne_out { self.view.state.silence_of(node) } else { self.forced_after(scene, node) };
+        let condemned = if node.has_trusted_level() { silent } else { silent.max(current.terms.lapse()) };
+        // A fenced witness counts from when the leader needs its word.
         let last_promise = |grantor: &GrantorId| match grantor {
             _ if lives(grantor) => Some(death),
-            GrantorId::Witness(name) => scene.proofs.get(name).map(|(after, _)| death + *after),
+            GrantorId::Witness(name) => scene.proofs.get(name).map(|&(proved, _)| death + proved.max(condemned)),
             GrantorId::Coordinator(_) => None,
         };
         let stopped = lease::stopped_by(current.in_force(), last_promise).filter(|_| node.may_have_lease_proof())?;
-        // Within its grace it is condemned only if a majority of its witnesses says that it is silent.
-        let is_borne_out = lease::stopped_by(current.in_force(), |grantor| lives(grantor).then_some(death)).is_some();
-        let condemned = if is_borne_out { self.view.state.silence_of(node) } else { self.forced_after(scene, node) };
         Some(stopped.since(death).max(condemned))
     }
 

@@ -87,8 +87,7 @@ impl Leader {
         // A lease proof cannot complete sooner for an earlier condemnation, so a node that is to get no other proof gets
         // every chance to come back.
         let by_lease = node.may_have_lease_proof() && (is_spared || !node.has_trusted_level());
-        let lease_lapses = incarnation.terms.lease + incarnation.terms.watchdog;
-        let needed = if by_lease { allowance.max(lease_lapses) } else { allowance };
+        let needed = if by_lease { allowance.max(incarnation.terms.lapse()) } else { allowance };
         let ripe = own.counted >= needed;
         // A power cut is proved within moments of this first question, and waits for its answers.
         let unasked = words.iter().any(|word| word.is_awaited()) && !view.observer.mass_silence();

@@ -2,11 +2,13 @@
 
 use picket_core::{
     leader::{Hindrance, Loss},
+    proof::lease::proof_wait,
+    rules::Command,
     state::{Description, Guard},
 };
 
 use crate::{
-    log::{Log, WITH_BMC, name},
+    log::{Log, WITH_BMC, member, name},
     office::Office,
 };
 
@@ -52,4 +54,23 @@ fn the_forecast_counts_the_nodes_that_were_fenced_and_have_not_come_back() {
     office.log.confirm("c");
     assert_eq!(forecast(&mut office, &NINE[3..6]), Err(Hindrance::Guard(Guard::MaxUnhealthy)));
     assert!(office.log.node("c").awaited(&name("c")).is_some_and(|what| what.contains("picket power-on c")));
+}
+
+#[test]
+fn the_forecast_counts_a_fenced_witness_from_the_condemnation_that_needs_it() {
+    let bmc = "{fence: [{ipmi: {address: '{node}-bmc:623', username: a, passwordFile: b}}]}";
+    let spec = format!("timing: {{startGrace: 0s}}\nguards: {{maxUnhealthy: 100%}}\nnodes: {{b: {bmc}}}");
+    let mut log = Log::with(&spec, &["b", "c", "d"]);
+    log.commit(Command::Members(vec![member(1, "c1")])).unwrap();
+    log.commit(Command::Panel(["b", "c", "d"].map(name).into())).unwrap();
+    log.admit_armed("a");
+    let terms = log.current("a").terms.clone();
+    let mut office = Office::new(log);
+    office.lead(2000, &["a", "b", "c", "d"]);
+
+    let loss = Loss { nodes: ["a", "b", "c"].map(name).into(), ..Loss::default() };
+    let forecast = office.leader.forecaster(&office.me, office.now).unwrap().forecast(&loss);
+    let after = |node| forecast.nodes[&name(node)].unwrap().after;
+    assert!(after("b") < terms.lapse());
+    assert_eq!(after("a"), terms.lapse() + proof_wait(terms.lease, terms.watchdog));
 }
