@@ -21,9 +21,9 @@ impl World {
             Deceit::LyingDevice => {
                 self.fault("a device reads off while its machine runs", SPAN);
                 self.machines[VICTIM].devices[0].lies = Some(Power::On);
-                // Nothing can show up the lie about a machine that nobody hears.
-                if self.dice.percent(40) && self.knows_its_witnesses() {
-                    self.cut_off_coordinators(VICTIM, SPAN / 2);
+                if self.dice.percent(40) {
+                    self.fault("only its witnesses hear a machine", SPAN);
+                    self.hide_behind_witnesses(self.now + SPAN);
                 }
                 self.insist_on_fence();
             }
@@ -50,6 +50,14 @@ impl World {
                 self.machines[VICTIM].next_boot_skips_gate = true;
                 self.reset(VICTIM, End::Fault);
             }
+        }
+    }
+
+    /// Nothing can show up a lie about a machine that nobody hears. So this ends with the boot: the next knows no witness.
+    fn hide_behind_witnesses(&mut self, until: Duration) {
+        if self.now < until && self.agent_of(VICTIM).is_some() && self.knows_its_witnesses() {
+            (0..self.seats.len()).for_each(|c| self.sever(VICTIM, self.seats[c].host, SECOND / 2));
+            self.after(SECOND / 4, move |w| w.hide_behind_witnesses(until));
         }
     }
 

@@ -195,8 +195,11 @@ impl World {
             if !resets_itself || !current.is_armed() {
                 self.reset(m, End::Operator);
             }
-        } else if current.machine_id != self.machines[m].id() && current.may_need_proof() {
-            // Picket has no record that it was made anew, and its successor may run its pods.
+        } else if current.machine_id != self.machines[m].id()
+            && current.may_need_proof()
+            && self.machines.iter().all(|machine| !machine.unplugged)
+        {
+            // Picket has no record that it was made anew, and its successor may run its pods. One at a time keeps the quorum.
             self.unplug_and_confirm(m);
         }
     }

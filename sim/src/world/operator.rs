@@ -163,6 +163,8 @@ impl World {
     pub fn intervene(&mut self) {
         let m = self.dice.below(self.plan.exposed);
         match self.dice.below(6) {
+            // Amid the faults, the quorum may need that machine.
+            0 if self.plan.shared_hosts => {}
             0 => self.unplug_and_confirm(m),
             1 => {
                 self.fault("a node is forgotten", 3 * SECOND);
@@ -192,7 +194,7 @@ impl World {
 
     /// An operator's word is taken on trust, so this one keeps it: the machine stays off until its release is committed.
     pub fn unplug_and_confirm(&mut self, m: usize) {
-        if self.node(m).is_some() && !self.machines[m].unplugged && !self.plan.shared_hosts {
+        if self.node(m).is_some() && !self.machines[m].unplugged {
             self.fault("an operator pulls a plug, and confirms", Duration::ZERO);
             self.power_off(m, End::Operator);
             self.machines[m].unplugged = true;
