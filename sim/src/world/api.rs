@@ -7,7 +7,7 @@ use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
     pin::Pin,
-    rc::Rc,
+    rc::{Rc, Weak},
     task::{Context, Poll, Waker},
     time::Duration,
 };
@@ -46,6 +46,7 @@ struct Client {
     outbox: Outbox,
     node: Name,
     step: Step,
+    deletions: Weak<()>,
 }
 
 /// Ends one call. Only the first result counts.
@@ -75,7 +76,8 @@ impl<T> Resolver<T> {
 
 impl World {
     pub fn run_release_step(&mut self, caller: Caller, node: Name, step: Step) {
-        let client = Client { outbox: Outbox::default(), node, step };
+        let deletions = Rc::downgrade(&self.kubernetes.deletions[index(&node)]);
+        let client = Client { outbox: Outbox::default(), node, step, deletions };
         let outbox = client.outbox.clone();
         let future = Box::pin(async move { procedure::run(&client, &client.node, &client.step).await });
         self.poll(&Rc::new(Task { caller, outbox, future: RefCell::new(Some(future)) }));
@@ -251,7 +253,9 @@ impl Api for Client {
 
     async fn delete_node(&self, _: &Name, read: &NodeView) -> Result<(), ApiError> {
         let (uid, version) = (read.uid.clone(), read.version.clone());
+        let on_its_way = self.deletions.upgrade();
         let delete = move |w: &mut World, m: usize| {
+            drop(on_its_way);
             w.kubernetes.nodes[m]
                 .take_if(|(node, _)| node.uid == uid && node.version == version)
                 .ok_or(ApiError::Changed)?;

@@ -3,7 +3,7 @@
 //! A workload is like a StatefulSet of one. Its next pod is made only when the last one's object is gone, and a kubelet
 //! runs every pod bound to it that is not Terminating.
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
 
 use picket_core::{
     leader::{NodeCondition, Sighting},
@@ -33,6 +33,8 @@ pub struct Kubernetes {
     pub nodes: Vec<Option<(NodeView, Duration)>>,
     /// Whether each one's last status gave a graceful shutdown as its cause.
     shutting_down: Vec<bool>,
+    /// Each deletion of a Node that is on its way holds a clone of that machine's.
+    pub deletions: Vec<Rc<()>>,
     pub pods: Vec<Pod>,
     /// The workloads whose volumes are still attached to a machine, and until when.
     pub detaching: Vec<(usize, usize, Duration)>,
@@ -61,8 +63,19 @@ impl Kubernetes {
     pub fn new(machines: usize) -> Self {
         let (nodes, pods, detaching) = (vec![None; machines], Vec::new(), Vec::new());
         let shutting_down = vec![false; machines];
+        let deletions = (0..machines).map(|_| Rc::default()).collect();
         let elections = Elections::default();
-        Self { down_until: Duration::ZERO, nodes, shutting_down, pods, detaching, workloads: 0, elections, version: 0 }
+        Self {
+            down_until: Duration::ZERO,
+            nodes,
+            shutting_down,
+            deletions,
+            pods,
+            detaching,
+            workloads: 0,
+            elections,
+            version: 0,
+        }
     }
 
     pub fn node(&self, m: usize) -> Option<&NodeView> {
@@ -173,7 +186,9 @@ impl World {
     fn node_for_late_pod(&mut self) -> Option<usize> {
         let m = self.dice.below(self.machines.len());
         let tainted = self.kubernetes.node(m).is_some_and(|node| !node.taints.is_empty());
-        (tainted && self.is_exposed(m) && self.dice.percent(25)).then_some(m)
+        // One writer assumes that none is bound then: no deletion of a Node can be made conditional on its pods.
+        let is_assumed_away = Rc::strong_count(&self.kubernetes.deletions[m]) > 1 && self.machines[m].powered;
+        (tainted && self.is_exposed(m) && self.dice.percent(25) && !is_assumed_away).then_some(m)
     }
 
     pub fn lift_for_stray_taint(&mut self, c: usize, m: usize) -> Option<Step> {
