@@ -100,6 +100,8 @@ pub struct Leader {
     fenced_witnesses: BTreeMap<Epoch, BTreeMap<Name, Instant>>,
     /// For each incarnation that should have stopped, since when it has been heard without a break.
     still_heard: BTreeMap<Epoch, Instant>,
+    /// The grantors that have heard an incarnation after it should have stopped, and when each last said so.
+    late_hearers: BTreeMap<(Epoch, Name), Instant>,
 }
 
 #[derive(Clone, Debug)]
@@ -166,6 +168,7 @@ impl Leader {
             renamed: BTreeMap::new(),
             fenced_witnesses: BTreeMap::new(),
             still_heard: BTreeMap::new(),
+            late_hearers: BTreeMap::new(),
         }
     }
 
@@ -312,6 +315,7 @@ impl Leader {
         self.releases.retain(|name| view.state.nodes.contains_key(name));
         self.fenced_witnesses.retain(|&epoch, _| self.queries.revocations(epoch).is_some());
         self.still_heard.retain(|&epoch, _| view.observer.heard(epoch).is_some());
+        self.late_hearers.retain(|_, &mut at| view.now.since(at) < view.timing.silence * 2);
     }
 
     /// Whether a voting coordinator answers this leader.

@@ -93,15 +93,15 @@ impl Words {
         self.coordinators.iter().chain(&self.witnesses).map(|(_, word)| *word)
     }
 
-    /// For certain, however long the answers took.
-    pub fn heard_after(&self, at: Instant) -> bool {
-        self.all().any(|word| match word {
-            Word::Said { silence, asked } => silence.ever && asked.back(silence.plain) > at,
-            Word::Awaited | Word::Absent => false,
+    /// Those that certainly heard it after this time, however long their answers took.
+    pub fn hearers_after(&self, at: Instant) -> impl Iterator<Item = &Name> {
+        self.coordinators.iter().chain(&self.witnesses).filter_map(move |(name, word)| match word {
+            Word::Said { silence, asked } if silence.ever && asked.back(silence.plain) > at => Some(name),
+            _ => None,
         })
     }
 
-    /// As [`Self::heard_after`], but a heartbeat that was held up counts from when it was sent.
+    /// Whether any did, if a heartbeat that was held up counts from when it was sent.
     pub fn sent_after(&self, at: Instant) -> bool {
         self.all().any(|word| match word {
             Word::Said { silence, asked } => {
