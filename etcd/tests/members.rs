@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
@@ -155,8 +155,14 @@ impl Member {
     }
 
     async fn bring_back(&self, other: &mut Self, absence: u64) {
+        let old_database = other.database().unwrap();
         let description = other.insist(Errand::Retire(absence)).await;
-        assert!(!other.path("data/member").exists(), "its old data could still serve");
+        if other.kubelet.is_some() {
+            // A retired etcd that is started makes an empty database, and exits.
+            until("a start with no data", async || other.database()).await;
+        }
+        assert_ne!(other.database(), Ok(old_database), "its old database could still serve");
+        assert!(!other.path("data/member/wal").exists(), "it has its old log, or has founded a cluster");
         let invitation = self.insist(Errand::Invite(description.clone())).await;
         assert_eq!(self.insist(Errand::Invite(description.clone())).await, invitation);
         other.insist(Errand::Join(invitation.clone())).await;
@@ -169,6 +175,11 @@ impl Member {
         assert_eq!(other.insist(Errand::Retire(absence)).await, description);
         other.insist(Errand::Join(invitation)).await;
         other.ask(Errand::Check).await.expect("to repeat the steps leaves the member running");
+    }
+
+    /// The inode, which tells one database from another.
+    fn database(&self) -> Result<u64, String> {
+        fs::metadata(self.path("data/member/snap/db")).map(|found| found.ino()).map_err(|error| error.to_string())
     }
 
     fn shelved(&self, kind: &str) -> usize {
