@@ -57,6 +57,12 @@ pub fn spawn(desk: &Desk, log: &str, line: &str) -> Process {
     Process(desk.command(line).stderr(File::create(desk.path(log)).unwrap()).spawn().unwrap())
 }
 
+/// Call it inside a runtime.
+pub fn channel(desk: &Desk, bundle: &str, coordinator: &str, address: &str) -> Channel {
+    let credentials = Credentials::load(&Bundle::load(desk.path(bundle)).unwrap()).unwrap();
+    tls::channel(&credentials, [address], Role::Coordinator, &coordinator.parse().unwrap())
+}
+
 impl Site {
     pub fn start() -> Self {
         let (desk, address, metrics) = (Desk::new(), free_address(), free_address());
@@ -94,7 +100,6 @@ impl Site {
 
     /// Call it inside a runtime.
     pub fn channel(&self, bundle: &str) -> Channel {
-        let credentials = Credentials::load(&Bundle::load(self.desk.path(bundle)).unwrap()).unwrap();
-        tls::channel(&credentials, [&self.address], Role::Coordinator, &"a".parse().unwrap())
+        channel(&self.desk, bundle, "a", &self.address)
     }
 }

@@ -9,18 +9,24 @@ use picket_core::{
     proof::Unproved,
     rules::{Change, Command, Refusal},
     state::{Incarnation, Kind, Phase, State},
+    version::Format,
 };
 use picket_format::{SpecNeeds, spec_needs};
 use picket_proto::{clock, v1};
 use picket_spec::{Level, Spec};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tonic::Status;
 
 use super::{name, optional_name, refused};
-use crate::engine::{CommandError, Engine};
+use crate::{
+    engine::{CommandError, Engine},
+    raft::CallError,
+};
 
 /// A pause always ends: one that is forgotten would leave the cluster unprotected for good.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 86_400);
+/// How long a spec waits for the format that it needs.
+const RISE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn receipt(engine: &Engine, epoch: Option<Epoch>) -> v1::Receipt {
     v1::Receipt { epoch: epoch.map(|epoch| epoch.0), after: engine.read(|me, _| me.state.history.last()) }
@@ -45,7 +51,7 @@ pub async fn apply(engine: &Engine, request: v1::ApplyRequest, by: String) -> Re
         let why = format!("cluster: the spec is for {theirs}, and this is {ours}; check the file and the bundle");
         return Err(Status::invalid_argument(why));
     }
-    require_format(engine, &spec)?;
+    require_format(engine, &spec).await?;
     validate_devices(engine, &spec).await?;
     let (old, (revision, earlier_author)) = engine.read(|me, _| (me.state.spec.clone(), last_apply(&me.state)));
     if request.over_revision.is_some_and(|expected| expected != revision) {
@@ -67,23 +73,36 @@ pub fn last_apply(state: &State) -> (u64, String) {
 }
 
 /// The log refuses it too, but cannot say which key it is, or who is behind.
-fn require_format(engine: &Engine, spec: &Spec) -> Result<(), Status> {
+///
+/// The format rises a moment after a cluster is founded, or its last coordinator upgraded. So this waits for that, unless
+/// a coordinator is known to be behind.
+async fn require_format(engine: &Engine, spec: &Spec) -> Result<(), Status> {
     let SpecNeeds { format, key } = spec_needs(spec);
-    let laggards = engine.read(|me, leader| {
-        let speaks = |member: &&Member| {
-            leader.and_then(|leader| leader.build_of(me, member.id)).is_some_and(|build| build.format >= format)
-        };
-        let laggards = me.state.cluster.members.iter().filter(|member| !speaks(member));
-        (me.state.cluster.format < format).then(|| laggards.map(|member| member.name.to_string()).collect::<Vec<_>>())
-    });
-    let cure = match laggards {
-        None => return Ok(()),
-        Some(names) if names.is_empty() => "it does once every coordinator votes and answers".to_owned(),
-        Some(names) => format!("first upgrade {}", names.join(", ")),
+    let refuse = |cure: &str| {
+        let why = format!("{key}: this needs format {format}, which the cluster does not speak yet; {cure}");
+        Err(Status::failed_precondition(why))
     };
-    Err(Status::failed_precondition(format!(
-        "{key}: this needs format {format}, which the cluster does not speak yet; {cure}"
-    )))
+    let until = Instant::now() + RISE_TIMEOUT;
+    while engine.read(|me, _| me.state.cluster.format < format) {
+        let laggards = laggards(engine, format)?;
+        if !laggards.is_empty() {
+            return refuse(&format!("first upgrade {}", laggards.join(", ")));
+        }
+        if Instant::now() >= until {
+            return refuse("it does once every coordinator votes and answers");
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
+    Ok(())
+}
+
+/// The coordinators that have told this leader that they cannot speak `format`.
+fn laggards(engine: &Engine, format: Format) -> Result<Vec<String>, CallError> {
+    engine.read(|me, leader| {
+        let leader = leader.ok_or(CallError::NotLeader)?;
+        let lags = |member: &&Member| leader.build_of(me, member.id).is_some_and(|build| build.format < format);
+        Ok(me.state.cluster.members.iter().filter(lags).map(|member| member.name.to_string()).collect())
+    })
 }
 
 /// A missing program or secret must show now, and not in the middle of a failure.
@@ -145,7 +164,7 @@ pub async fn confirm(engine: &Engine, request: v1::NodeRequest, by: String) -> R
     }
     if let Some(listener) = still_heard(&outcome) {
         return Err(Status::failed_precondition(format!(
-            "{node} is still sending heartbeats, which {listener} hears, so it is not off; switch it off, or use `picket fence`"
+            "{node} is still sending heartbeats, which {listener} hears, or heard a moment ago; switch it off and try again, or use `picket fence`"
         )));
     }
     outcome?;

@@ -25,7 +25,9 @@ const VALID_FOR: &str = "1d40s";
 
 pub fn run(lab: &Lab) -> Result<()> {
     let coordinators = lab.hosts(["c1", "c2", "c3"])?;
-    let agents = lab.hosts(["n1", "n2", "n3", "n4", "n5", "powered", "leased"])?;
+    // The panel is spread by address. Numbered between the bystanders, the fenced nodes would not spread it better.
+    let [n1, powered, n2, leased, n3, n4, n5] = lab.hosts(["n1", "powered", "n2", "leased", "n3", "n4", "n5"])?;
+    let agents = [n1, n2, n3, n4, n5, powered, leased];
     let [bystanders @ .., powered, leased] = &agents;
     let bmc = lab.bmc(powered)?;
     let plan = SitePlan { build: Released, valid_for: Some(VALID_FOR), ..SitePlan::new(&coordinators, &agents) };
@@ -93,6 +95,9 @@ fn upgrade_coordinators(rollout: &Rollout, bmc: &Bmc, leased: &Host) -> Result<(
         versions::check(rollout)?;
         fence.check_back()
     })?;
+    part(lab, "a spec that needs the new format is refused, and the released coordinator is named", || {
+        rollout.while_led_by(Current, || versions::check_new_key_is_refused(rollout, spec(bmc, 0), &last))
+    })?;
     part(lab, "an upgraded leader gets a lease proof from grantors of both builds", || {
         let fence = rollout.while_led_by(Current, || {
             let fence = Fence::by_lease(site, leased)?;
@@ -116,9 +121,11 @@ fn upgrade_coordinators(rollout: &Rollout, bmc: &Bmc, leased: &Host) -> Result<(
 }
 
 fn check_stayed_armed(site: &Site, hosts: &[Host], since: f64) -> Result<()> {
-    for event in read(|| site.events())?.iter().filter(|event| event["event"] == "watchdog") {
+    for event in read(|| site.events())? {
+        let is_new = time_of(&event)? >= since;
         let ours = hosts.iter().any(|host| event["node"] == host.name());
-        ensure!(!ours || time_of(event)? < since, "a node did not stay armed: {event}");
+        ensure!(!(is_new && event["event"] == "panel"), "a bystander lost its seat: {event}");
+        ensure!(!(is_new && ours && event["event"] == "watchdog"), "a node did not stay armed: {event}");
     }
     check_armed(site, hosts)
 }

@@ -1,7 +1,7 @@
-//! What `status` and `doctor` must say of the builds that really run.
+//! What `status`, `doctor` and `apply` must say of the builds that really run.
 
 use super::rollout::{Rollout, build_of};
-use crate::{prelude::*, site::Build};
+use crate::{lab::lock, prelude::*, site::Build};
 
 const RELEASED_FORMAT: u64 = 1;
 const CURRENT_FORMAT: u64 = 2;
@@ -33,6 +33,16 @@ pub fn check(rollout: &Rollout) -> Result<()> {
         ensure!(warns == (old_coordinators || old_agents), "doctor finds {findings:?}");
         Ok(Some(()))
     })
+}
+
+/// Call it under an upgraded leader, with the spec that is in force.
+pub fn check_new_key_is_refused(rollout: &Rollout, mut spec: Value, laggard: &Host) -> Result<()> {
+    spec["timing"]["vmSilence"] = "7s".into();
+    let _turn = lock(&rollout.turn);
+    let refusal = rollout.site.apply(&spec).err().context("a spec was taken that one coordinator cannot read")?;
+    let (refusal, cure) = (format!("{refusal:#}"), format!("first upgrade {}", Site::coordinator_name(laggard)));
+    ensure!(refusal.contains("timing.vmSilence") && refusal.contains(&cure), "it should say `{cure}`: {refusal}");
+    Ok(())
 }
 
 /// The released build does not say which format it speaks, so that may be unknown.
