@@ -17,9 +17,13 @@ TEST_PATHS = $(wildcard */tests/*.rs) $(patsubst %/main.rs,%,$(wildcard */tests/
 CHECK_TESTS = $(filter-out drivers runner evidence,$(sort $(basename $(notdir $(TEST_PATHS)))))
 
 .PHONY: test check setup rust-lint lint unit sim binaries lab jepsen release bench programs packages dist
-.NOTPARALLEL:
 
-test: setup lint unit sim lab
+# What mostly waits runs beside what computes: set-up beside the builds, and the crates' tests beside the simulation.
+# The lab has the machine to itself.
+test:
+	$(MAKE) -j lint binaries
+	$(MAKE) -j unit sim
+	$(MAKE) lab
 
 # Needs no root and installs nothing. With CI unset, a test that lacks an outside program says so and passes.
 check: rust-lint
@@ -45,7 +49,7 @@ unit: setup
 	$(CARGO) test --locked --workspace
 
 sim:
-	$(CARGO) test --locked --profile sim -p picket-sim --features mutants
+	nice -n 19 $(CARGO) test --locked --profile sim -p picket-sim --features mutants
 
 # With the features that the tests chose, so that nothing is built twice.
 binaries:
