@@ -116,6 +116,7 @@ impl Coordinator {
                 answer.verdict = Verdict::Revoked;
             }
             let Some(node) = node.filter(|node| node.incarnations().any(|known| known.epoch == admission.epoch)) else {
+                self.observer.hear_stranger(now);
                 return answer;
             };
             let speaks = node.current.epoch == admission.epoch && node.current.nonce == admission.nonce;

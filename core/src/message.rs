@@ -256,6 +256,8 @@ pub struct Silence {
     pub since_sent: Option<Duration>,
     /// If it went quiet together with other nodes, how much of its grace has passed.
     pub grace_spent: Option<Duration>,
+    /// The listener was awake and missed no other node as this one went quiet, and so knows that it failed alone.
+    pub others_heard: bool,
     /// Its last report said that it was stopping.
     pub stopping: bool,
 }

@@ -26,6 +26,8 @@ pub struct Heard {
     pub at: Instant,
     counted_at: Duration,
     ever: bool,
+    /// Whether every other node was heard as it went quiet, once that is known.
+    others_heard: Option<bool>,
     /// The newest stamp of this process that it echoed: it ran after that.
     pub echo: Option<Instant>,
     last_sent: Option<LastSent>,
@@ -37,6 +39,8 @@ pub struct Heard {
     proved: Option<(u64, Instant)>,
     /// Whether heartbeats are expected of it.
     running: bool,
+    /// When they ceased to be.
+    ran_until: Option<Instant>,
     /// Its place in [`Observer::due`].
     due: Option<Instant>,
 }
@@ -61,6 +65,8 @@ pub struct Observer {
     last_tick: Instant,
     /// When the last stall ended, or this coordinator started.
     awake_since: Instant,
+    /// When it last heard an incarnation that its log did not know.
+    lagged_at: Instant,
     mass_silence: bool,
     common_events: CommonEvents,
     heard: BTreeMap<Epoch, Heard>,
@@ -84,12 +90,14 @@ impl Heard {
             at,
             counted_at,
             ever: false,
+            others_heard: None,
             echo: None,
             last_sent: None,
             report: None,
             gate_open_since: None,
             proved: None,
             running: false,
+            ran_until: None,
             due: None,
         }
     }
@@ -129,6 +137,7 @@ impl Observer {
             counted: Duration::ZERO,
             last_tick: now,
             awake_since: now,
+            lagged_at: now,
             mass_silence: false,
             common_events: CommonEvents::default(),
             heard: BTreeMap::new(),
@@ -188,6 +197,10 @@ impl Observer {
             self.heard.values_mut().filter(|heard| heard.ever).for_each(|heard| heard.counted_at = self.counted);
         }
         self.mass_silence = mass_silence;
+        for &epoch in troubles.keys() {
+            let others_heard = self.others_heard(epoch, &troubles, timing, now);
+            self.heard.entry(epoch).and_modify(|heard| heard.others_heard = others_heard);
+        }
         if !self.was_stalled(timing, now) {
             self.common_events.follow(&troubles, mass_silence, timing.silence, now);
         }
@@ -196,6 +209,31 @@ impl Observer {
             claimants.retain(|claimant| now.since(claimant.at) < CLAIM_KEPT && Some(claimant.claim.nonce) != admitted);
             !claimants.is_empty()
         });
+    }
+
+    /// Whether this coordinator would have noticed any node that went quiet with this one, and noticed none.
+    fn others_heard(
+        &self,
+        epoch: Epoch,
+        troubles: &BTreeMap<Epoch, Trouble>,
+        timing: &Timing,
+        now: Instant,
+    ) -> Option<bool> {
+        let heard = self.heard.get(&epoch)?;
+        // If its last heartbeat was held up, it went quiet earlier than it seems.
+        let was_held_up = heard.last_sent.is_some_and(|sent| heard.at.since(sent.at) > heard.period(timing));
+        // One may be on this coordinator's own host, and is heard even when that is cut off.
+        let are_too_few = self.running - usize::from(heard.running) < 2;
+        let is_lately = |at: Instant| heard.at < at + timing.silence;
+        let is_company = |other: &Heard| other.running || other.ran_until.is_some_and(is_lately);
+        let mut others = troubles.keys().filter(|other| **other != epoch).filter_map(|other| self.heard.get(other));
+        heard.others_heard.or_else(|| {
+            if was_held_up || are_too_few || is_lately(self.awake_since.max(self.lagged_at)) || others.any(is_company) {
+                return Some(false);
+            }
+            // By then the last that could be company has missed two heartbeats.
+            (now >= heard.suspect_from(timing) + timing.silence).then_some(true)
+        })
     }
 
     fn stir_suspects(&mut self, timing: &Timing, now: Instant) {
@@ -248,6 +286,9 @@ impl Observer {
             }
             let running = incarnation.is_running() && !node.is_retired();
             self.running = self.running + usize::from(running) - usize::from(heard.running);
+            if heard.running && !running {
+                heard.ran_until = Some(now);
+            }
             heard.running = running;
 
             let fell_silent = epoch == node.current.epoch && incarnation.was_condemned_as_absent();
@@ -294,7 +335,7 @@ impl Observer {
             self.stirred.note(name);
         }
         (heard.at, heard.counted_at) = (now, counted_at);
-        heard.ever = true;
+        (heard.ever, heard.others_heard) = (true, None);
         heard.echo = heard.echo.max(echo);
         if let Some((sent, _)) = &report {
             heard.last_sent = Some(LastSent::after(heard.last_sent, *sent, now));
@@ -307,6 +348,11 @@ impl Observer {
             Some(report) if report.gate_open => heard.gate_open_since = heard.gate_open_since.or(Some(now)),
             _ => {}
         }
+    }
+
+    /// An incarnation that the log does not know may go quiet unnoticed.
+    pub fn hear_stranger(&mut self, now: Instant) {
+        self.lagged_at = now;
     }
 
     pub fn hear_claim(
@@ -341,6 +387,7 @@ impl Observer {
             since_echo: heard.echo.map(|echo| now.since(echo)),
             since_sent: heard.last_sent.map(|sent| now.since(sent.at)),
             grace_spent: self.common_events.grace_spent(epoch, now),
+            others_heard: heard.others_heard == Some(true),
             stopping: heard.report().is_some_and(|report| report.stopping),
         })
     }

@@ -210,6 +210,7 @@ impl From<Testimony> for v1::Testimony {
             since_echo: silence.since_echo.map(nanos),
             since_sent: silence.since_sent.map(nanos),
             grace_spent: silence.grace_spent.map(nanos),
+            others_heard: silence.others_heard,
             stopping: silence.stopping,
         };
         Self {
@@ -241,6 +242,7 @@ impl TryFrom<v1::Testimony> for Testimony {
                 since_echo: heard.since_echo.map(Duration::from_nanos),
                 since_sent: heard.since_sent.map(Duration::from_nanos),
                 grace_spent: heard.grace_spent.map(Duration::from_nanos),
+                others_heard: heard.others_heard,
                 stopping: heard.stopping,
             };
             (Epoch(heard.epoch), silence)
@@ -331,8 +333,16 @@ mod tests {
     fn a_testimony_comes_back_whole() {
         let (plain, counted) = (Duration::from_secs(2), Duration::from_secs(1));
         let (since_echo, grace_spent) = (Some(Duration::from_secs(3)), Some(Duration::from_secs(4)));
-        let silence =
-            Silence { ever: true, plain, counted, since_echo, since_sent: Some(plain), grace_spent, stopping: true };
+        let silence = Silence {
+            ever: true,
+            plain,
+            counted,
+            since_echo,
+            since_sent: Some(plain),
+            grace_spent,
+            others_heard: true,
+            stopping: true,
+        };
         let testimony = Testimony {
             grantor: GrantorId::Witness("w".parse().unwrap()),
             epoch: Some(Epoch(3)),

@@ -1,6 +1,6 @@
 //! Admitting the agents that claim a name, and telling a machine's new boot from its clone.
 
-use super::{Leader, Topic, View, queries::Word};
+use super::{Leader, Topic, View, lone_words, queries::Word};
 use crate::{
     hearing::{self, LastHeard},
     names::Name,
@@ -82,7 +82,7 @@ impl Leader {
 /// Whether the machine's next boot has just begun to ask for the name. It is the proof once every coordinator has listened
 /// for `silence`, and force would only strike a machine that is back.
 pub(super) fn has_just_rebooted(view: View, name: &Name, node: &Node) -> bool {
-    let is_recent = |claimant: &&Claimant| view.now.since(claimant.first_at) < view.timing.silence * 2;
+    let is_recent = |claimant: &&Claimant| view.now.since(claimant.first_at) < lone_words::lifetime(view.timing);
     let mut claimants = view.observer.claimants_of(name, view.now).filter(is_recent);
     !node.cloned && claimants.any(|claimant| claimant.is_other_boot_of(&node.current))
 }

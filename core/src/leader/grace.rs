@@ -2,6 +2,7 @@
 //! `silence` has passed. Any other may be healthy, booting or shutting down, and has a grace.
 
 use std::{
+    cmp::Ordering,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -91,7 +92,12 @@ impl Leader {
         // One that still hears it cannot say how it went quiet.
         let missing = freshest(view, hearers.iter().filter(|(_, silence)| silence.plain >= view.timing.silence));
         let (together, alone): (Vec<&Hearer>, Vec<_>) = missing.partition(|(_, silence)| silence.grace_spent.is_some());
-        let is_shared = hearers.is_empty() || !together.is_empty() && together.len() >= alone.len();
+        // In a tie, either may have had an outage of its own. One that heard all the other nodes had none.
+        let is_shared = match together.len().cmp(&alone.len()) {
+            _ if together.is_empty() => hearers.is_empty(),
+            Ordering::Equal => !alone.iter().any(|(_, silence)| silence.others_heard),
+            unequal => unequal.is_gt(),
+        };
         if is_shared { Absence::Shared } else { Absence::Alone }
     }
 

@@ -15,6 +15,7 @@ mod handover;
 mod health;
 mod kubernetes;
 mod leases;
+mod lone_words;
 mod orders;
 mod panel;
 mod power;
@@ -100,8 +101,6 @@ pub struct Leader {
     fenced_witnesses: BTreeMap<Epoch, BTreeMap<Name, Instant>>,
     /// For each incarnation that should have stopped, since when it has been heard without a break.
     still_heard: BTreeMap<Epoch, Instant>,
-    /// The grantors that have heard an incarnation after it should have stopped, and when each last said so.
-    late_hearers: BTreeMap<(Epoch, Name), Instant>,
 }
 
 #[derive(Clone, Debug)]
@@ -168,7 +167,6 @@ impl Leader {
             renamed: BTreeMap::new(),
             fenced_witnesses: BTreeMap::new(),
             still_heard: BTreeMap::new(),
-            late_hearers: BTreeMap::new(),
         }
     }
 
@@ -265,7 +263,7 @@ impl Leader {
                 self.power_begun(epoch, device, switch, outcome.and_then(Result::ok));
             }
             (Some(Pending::Query(peer)), Reply::Testified(testimony)) => {
-                self.queries.answered(&me.state, peer, testimony, now);
+                self.queries.answered(me, peer, testimony, now);
             }
             (Some(Pending::Read { epoch, level }), Reply::Read(result)) => {
                 self.graces.device_read(epoch, &level, result.is_ok(), now);
@@ -315,7 +313,6 @@ impl Leader {
         self.releases.retain(|name| view.state.nodes.contains_key(name));
         self.fenced_witnesses.retain(|&epoch, _| self.queries.revocations(epoch).is_some());
         self.still_heard.retain(|&epoch, _| view.observer.heard(epoch).is_some());
-        self.late_hearers.retain(|_, &mut at| view.now.since(at) < view.timing.silence * 2);
     }
 
     /// Whether a voting coordinator answers this leader.

@@ -165,7 +165,7 @@ impl Leader {
         if current.power_on.is_some() {
             return Some((Switch::On, if ours.is_empty() { levels.collect() } else { ours }));
         }
-        if self.needs_off_as_evidence(view, name, node) && self.read_off(node).is_none() {
+        if self.needs_off_as_evidence(view, name, node) {
             return Some((Switch::Off, levels.filter(|level| node.trusts(&level.id())).collect()));
         }
         let began = self.began.map_or(view.now, |(_, at)| at);

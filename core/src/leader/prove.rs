@@ -134,18 +134,12 @@ impl Leader {
         let own = view.observer.heard(incarnation.epoch);
         let echoed_later = own.is_some_and(|own| own.echo > Some(due)) && !Mutant::Deaf.is_on();
         let heard = words.last_heard();
-        // A lost query must not take back the word of a grantor that has just heard it run on.
-        let is_missed = |(name, word): &(Name, Word)| {
-            word.said().is_none() && self.late_hearers.contains_key(&(incarnation.epoch, name.clone()))
-        };
         let answered = |set: &[(Name, Word)]| match wait {
-            _ if set.iter().any(is_missed) => false,
             _ if !set.iter().any(|(_, word)| word.is_awaited()) => true,
             Await::Majorities => set.iter().filter_map(|(_, word)| word.said()).count() >= majority(set.len()),
             Await::Everyone => false,
         };
         let period = own.map_or(view.timing.heartbeat, |own| own.period(view.timing));
-        let late_hearers = || words.hearers_after(due + period * 2).filter(|_| !Mutant::Deaf.is_on());
         let heard_since = self.still_heard.remove(&incarnation.epoch).unwrap_or(view.now);
 
         if view.observer.was_stalled(view.timing, view.now) {
@@ -154,11 +148,11 @@ impl Leader {
             // An echo shows when it ran. Without one there is only an upper bound, so it must go on for a while.
             let goes_on = echoed_later || words.sent_after(heard_since.max(due) + view.timing.silence * 2);
             self.still_heard.insert(incarnation.epoch, heard_since);
-            self.late_hearers.extend(late_hearers().map(|name| ((incarnation.epoch, name.clone()), view.now)));
             self.queries.ask_about(view, incarnation, !goes_on);
             if goes_on { Heartbeats::GoOn } else { Heartbeats::Unsettled }
         } else if answered(&words.coordinators) && answered(&words.witnesses) {
-            if late_hearers().next().is_some() { Heartbeats::StoppedLate(heard) } else { Heartbeats::Stopped(heard) }
+            let is_late = words.heard_after(due + period * 2) && !Mutant::Deaf.is_on();
+            if is_late { Heartbeats::StoppedLate(heard) } else { Heartbeats::Stopped(heard) }
         } else {
             self.queries.ask_about(view, incarnation, true);
             Heartbeats::Unsettled

@@ -5,8 +5,9 @@ use std::{
     time::Duration,
 };
 
-use super::{Effect, Leader, Nodes, Pending, View};
+use super::{Effect, Leader, Nodes, Pending, View, lone_words::LoneWords};
 use crate::{
+    coordinator::Coordinator,
     hearing::LastHeard,
     message::{Inquiry, Member, Peer, Silence, Testimony},
     names::{Epoch, Name},
@@ -27,6 +28,7 @@ pub(super) struct PeerQueries {
     /// For each condemned incarnation.
     revoked: BTreeMap<Epoch, BTreeMap<GrantorId, Revoked>>,
     contradicted: BTreeSet<(Epoch, u64)>,
+    lone_words: LoneWords,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -76,6 +78,9 @@ pub(super) struct Words {
     /// This coordinator's own is among them.
     pub coordinators: Vec<(Name, Word)>,
     pub witnesses: Vec<(Name, Word)>,
+    /// From [`LoneWords`].
+    standing: Vec<LastHeard>,
+    heard_alone: Option<Instant>,
 }
 
 impl Word {
@@ -93,15 +98,16 @@ impl Words {
         self.coordinators.iter().chain(&self.witnesses).map(|(_, word)| *word)
     }
 
-    /// Those that certainly heard it after this time, however long their answers took.
-    pub fn hearers_after(&self, at: Instant) -> impl Iterator<Item = &Name> {
-        self.coordinators.iter().chain(&self.witnesses).filter_map(move |(name, word)| match word {
-            Word::Said { silence, asked } if silence.ever && asked.back(silence.plain) > at => Some(name),
-            _ => None,
-        })
+    /// For certain, however long the answers took.
+    pub fn heard_after(&self, at: Instant) -> bool {
+        let says_so = |word| match word {
+            Word::Said { silence, asked } => silence.ever && asked.back(silence.plain) > at,
+            Word::Awaited | Word::Absent => false,
+        };
+        self.heard_alone > Some(at) || self.all().any(says_so)
     }
 
-    /// Whether any did, if a heartbeat that was held up counts from when it was sent.
+    /// As [`Self::heard_after`], but a heartbeat that was held up counts from when it was sent.
     pub fn sent_after(&self, at: Instant) -> bool {
         self.all().any(|word| match word {
             Word::Said { silence, asked } => {
@@ -121,7 +127,9 @@ impl Words {
                 })
             }
         };
-        self.coordinators.iter().filter_map(said(false)).chain(self.witnesses.iter().filter_map(said(true))).collect()
+        let fresh =
+            self.coordinators.iter().filter_map(said(false)).chain(self.witnesses.iter().filter_map(said(true)));
+        fresh.chain(self.standing.iter().cloned()).collect()
     }
 }
 
@@ -180,10 +188,15 @@ impl PeerQueries {
     }
 
     pub fn words(&self, view: View, incarnation: &Incarnation) -> Words {
-        let witness = |name: &Name| (name.clone(), self.word(view, &Peer::Witness(name.clone()), incarnation.epoch));
+        let epoch = incarnation.epoch;
+        let witness = |name: &Name| (name.clone(), self.word(view, &Peer::Witness(name.clone()), epoch));
+        let is_grantor = |peer: &Peer| grantors(view.state, incarnation).any(|(_, grantor)| grantor == *peer);
+        let is_away = |peer: &Peer| !is_grantor(peer) || self.word(view, peer, epoch).said().is_none();
         Words {
-            coordinators: self.coordinators(view, incarnation.epoch),
+            coordinators: self.coordinators(view, epoch),
             witnesses: view.state.witnesses_of(incarnation).into_iter().map(witness).collect(),
+            standing: self.lone_words.standing(view, epoch, is_away),
+            heard_alone: self.lone_words.latest(epoch),
         }
     }
 
@@ -222,7 +235,8 @@ impl PeerQueries {
         self.revoked.get(&epoch)
     }
 
-    pub fn answered(&mut self, state: &State, peer: Peer, testimony: Option<Testimony>, now: Instant) {
+    pub fn answered(&mut self, me: &Coordinator, peer: Peer, testimony: Option<Testimony>, now: Instant) {
+        let state = &me.state;
         let testimony = testimony.filter(|testimony| match (&peer, &testimony.grantor) {
             (Peer::Coordinator(name), GrantorId::Coordinator(id)) => {
                 state.cluster.member(*id).is_some_and(|member| member.name == *name)
@@ -232,11 +246,14 @@ impl PeerQueries {
             }
             _ => false,
         });
-        let asked = self.peers.entry(peer).or_default();
+        let asked = self.peers.entry(peer.clone()).or_default();
         asked.finished = asked.last.zip(asked.in_flight.take().map(BTreeSet::from_iter));
         asked.heard = testimony.as_ref().map(|testimony| testimony.heard.iter().copied().collect());
         asked.answering_since = asked.answering_since.or(asked.last).filter(|_| testimony.is_some());
-        let Some(Testimony { grantor, revoked, contradicted, build, stopping, reach, .. }) = testimony else { return };
+        let Some(Testimony { grantor, heard, revoked, contradicted, build, stopping, reach, .. }) = testimony else {
+            return;
+        };
+        self.lone_words.answered(me, &peer, asked.last.unwrap_or(now), &heard);
         asked.build = Some(build);
         asked.stopping = stopping;
         asked.reach = reach;

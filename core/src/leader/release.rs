@@ -170,7 +170,8 @@ impl Leader {
     /// after `startGrace` is not going to.
     pub(super) fn needs_off_as_evidence(&self, view: View, name: &Name, node: &Node) -> bool {
         let since = self.releases.runs.get(name).filter(|run| run.lacks_evidence).and_then(|run| run.needs_off_since);
-        since.is_some_and(|since| view.now.since(since) >= view.timing.start_grace)
+        let has_stayed_on = |since| self.read_off(node).is_none_or(|(_, at)| at < since);
+        since.is_some_and(|since| view.now.since(since) >= view.timing.start_grace && has_stayed_on(since))
             && node.current.may_be_switched_off()
             && view.observer.claimants_of(name, view.now).next().is_none()
             && view.state.cluster.format > Format::FIRST
@@ -197,8 +198,10 @@ impl Leader {
         match (&run.step, progress) {
             (Step::Mark { .. }, Progress::Marked(marked)) => {
                 let (outcome, reading) = self.seek_evidence(view, name, node, &marked, ended);
-                let reads_on = self.devices.reads_on(node);
+                let (reads_on, last_off) = (self.devices.reads_on(node), self.read_off(node).map(|(_, at)| at));
                 let run = self.releases.runs.get_mut(name)?;
+                // A machine that has been off meanwhile gets its time to boot again.
+                run.needs_off_since.take_if(|since| last_off >= Some(*since));
                 match outcome {
                     Ok(findings) if !reading => {
                         return Some(Change::BeginRelease { findings, pods: marked.pods, saved: marked.saved });

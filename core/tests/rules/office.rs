@@ -46,8 +46,11 @@ pub struct Office {
     /// The Leases in a fenced node's name, and the names of those that were vacated.
     pub leases: Vec<Held>,
     pub vacated: Vec<String>,
-    /// This grantor says that it has just heard whoever is asked about. No other witness answers.
+    /// This grantor says that it has heard whoever is asked about, `heard_ago`. No other witness answers.
     pub hearer: Option<Peer>,
+    pub heard_ago: Duration,
+    /// How it says that node went quiet, beyond the times.
+    pub account: Silence,
     /// No grantor answers.
     pub cut_off: bool,
     /// If set, readings and commands are left here for the test to answer.
@@ -93,6 +96,8 @@ impl Office {
             leases: Vec::new(),
             vacated: Vec::new(),
             hearer: None,
+            heard_ago: STEP,
+            account: Silence::default(),
             cut_off: false,
             for_devices: None,
             stopping: BTreeSet::new(),
@@ -195,8 +200,8 @@ impl Office {
                 (GrantorId::Coordinator(state.cluster.members.iter().find(|member| member.name == *name)?.id), None)
             }
         };
-        let just = Silence { ever: true, plain: STEP, counted: STEP, ..Silence::default() };
-        let heard = inquiry.about.iter().filter(|_| hears).map(|&epoch| (epoch, just)).collect();
+        let said = Silence { ever: true, plain: self.heard_ago, counted: self.heard_ago, ..self.account };
+        let heard = inquiry.about.iter().filter(|_| hears).map(|&epoch| (epoch, said)).collect();
         let stopping = self.stopping.contains(peer);
         Some(Testimony {
             grantor,

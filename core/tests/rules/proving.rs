@@ -126,31 +126,6 @@ fn a_leader_that_is_cut_off_does_not_take_that_for_the_nodes_silence() {
 }
 
 #[test]
-fn a_lost_query_does_not_take_back_a_witness_that_heard_the_node_after_it_read_off() {
-    for answers_again in [true, false] {
-        let mut log = Log::with(WITH_BMC, &["a", "w"]);
-        log.give_witness("a");
-        let level = log.see_on("a", true);
-        log.force("a").unwrap();
-        let witness = Some(Peer::Witness(name("w")));
-        let mut office = Office { power: Power::Off, hearer: witness.clone(), ..Office::new(log) };
-        office.lead(3000, &["w"]);
-        office.hearer = None;
-        office.lead(3000, &["w"]);
-        assert_eq!(office.log.current("a").phase(), Phase::Condemned);
-
-        office.hearer = witness.filter(|_| answers_again);
-        office.lead(15_000, &["w"]);
-        assert_eq!(office.log.node("a").trusts(&level), !answers_again);
-        assert_eq!(
-            office.log.current("a").is_proved(),
-            !answers_again,
-            "one that stays away holds up no proof for ever"
-        );
-    }
-}
-
-#[test]
 fn a_reading_that_the_node_outlived_is_no_proof() {
     let mut log = Log::with(WITH_BMC, &["a"]);
     log.see_on("a", true);

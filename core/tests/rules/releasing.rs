@@ -68,6 +68,43 @@ fn by_default_a_release_with_no_evidence_waits_and_names_the_command_that_ends_t
 }
 
 #[test]
+fn a_machine_that_stays_on_without_booting_is_switched_off_again_for_evidence() {
+    let mut log = Log::with(&format!("{WITH_BMC}\ntiming: {{startGrace: 30s}}"), &["a"]);
+    log.see_on("a", true);
+    log.force("a").unwrap();
+    let mut office = Office { obedient: true, api_is_up: false, ..Office::with_kubernetes(log) };
+    office.lead(5000, &[]);
+    assert!(office.log.current("a").is_proved());
+
+    (office.power, office.api_is_up) = (Power::On, true);
+    office.lead(29_000, &[]);
+    assert_eq!(office.switched, [Switch::Off]);
+    office.lead(40_000, &[]);
+    assert_eq!(office.switched[..2], [Switch::Off, Switch::Off]);
+    assert!(office.log.timeline("a").contains(&"releasing power".into()));
+}
+
+#[test]
+fn a_machine_that_is_switched_on_before_its_off_served_as_evidence_has_its_time_again() {
+    let mut log = Log::with(&format!("{WITH_BMC}\ntiming: {{startGrace: 30s}}"), &["a"]);
+    log.fence_by_power("a");
+    let mut office = Office { obedient: true, ..Office::with_kubernetes(log) };
+    office.lead(29_000, &[]);
+    for _ in 0..200 {
+        office.lead(50, &[]);
+        office.api_is_up = office.switched.is_empty();
+    }
+    assert_eq!(office.switched, [Switch::Off]);
+
+    (office.power, office.api_is_up) = (Power::On, true);
+    office.lead(29_000, &[]);
+    assert_eq!(office.switched, [Switch::Off]);
+    office.lead(10_000, &[]);
+    assert_eq!(office.switched[..2], [Switch::Off, Switch::Off]);
+    assert!(office.log.timeline("a").contains(&"releasing power".into()));
+}
+
+#[test]
 fn a_node_that_a_grantor_hears_is_not_released_although_it_reads_off() {
     let mut log = Log::with(WITH_BMC, &["a"]);
     log.fence_by_power("a");

@@ -69,6 +69,8 @@ pub const ALL: &[Scenario] = &[
         about: "a switch's reboot, a power dip and a shutdown of the site end raggedly, and harm no machine" },
     Scenario { name: "handicapped-leader", run: chaos::handicapped_leader, suite: All, weight: Light, needs: &[PICKET, BMC],
         about: "a leader that reaches no BMC, and one that nobody can dial, hand over, and a dead node is fenced" },
+    Scenario { name: "tied-vote", run: fencing::tie::run, suite: All, weight: Light, needs: &[PICKET, BMC],
+        about: "one coordinator's own outage, while another is down, gives no grace to a node that hangs alone" },
     Scenario { name: "departures", run: fencing::departures::run, suite: Ci, weight: Light, needs: &[PICKET, BMC],
         about: "a reboot that ends the quorum, a stop with no quorum, a new name and a removal harm no machine" },
     Scenario { name: "coordinators-down", run: chaos::coordinators_down, suite: All, weight: Light, needs: &[PICKET, BMC],

@@ -9,4 +9,5 @@ pub mod outages;
 pub mod proofs;
 pub mod small;
 pub mod storms;
+pub mod tie;
 pub mod unhealthy;
